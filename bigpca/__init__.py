@@ -1,0 +1,37 @@
+"""Exact, labelled principal component analysis for matrices that do not fit in memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bigpca.errors import BigPCAError, BigPCAWarning
+
+if TYPE_CHECKING:
+    from bigpca.fit import pca, plan
+    from bigpca.projection import project, reconstruct
+    from bigpca.result import open_result, save
+    from bigpca.statistics import moments
+
+__all__ = ["BigPCAError", "BigPCAWarning", "moments", "open_result", "pca", "plan", "project", "reconstruct", "save"]
+
+# Imported on first use, so that `bigpca --help` does not wait for Dask.
+_MODULES = {
+    "pca": "fit",
+    "plan": "fit",
+    "project": "projection",
+    "reconstruct": "projection",
+    "open_result": "result",
+    "save": "result",
+    "moments": "statistics",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("bigpca")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'bigpca' has no attribute {name!r}")
+    return getattr(import_module(f"bigpca.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

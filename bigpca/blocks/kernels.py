@@ -1,0 +1,91 @@
+"""Loops over a C-ordered tile that NumPy would take several passes and float64 copies to do."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from bigpca.blocks import Array
+
+NO_GAP = 2**53  # Later than any row, and exact as a float64.
+
+
+def _compiled(arguments: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Compile on import for both float types, so that the compiler's memory is not spent inside a budget."""
+    signatures = [f"({arguments},)".replace("real", real) for real in ("f4", "f8")]
+
+    def compile_now(function: Callable[..., Any]) -> Callable[..., Any]:
+        try:
+            return numba.njit(signatures, nogil=True, cache=True)(function)
+        except RuntimeError:  # No cache folder is writable, as in many cluster installs.
+            return numba.njit(signatures, nogil=True)(function)
+
+    return compile_now
+
+
+@_compiled("real[:, ::1], f8[::1]")
+def column_sums(tile: Array, origin: Array) -> Array:
+    """Column sums of ``tile - origin``, in float64."""
+    sums = np.zeros(tile.shape[1])
+    for i in range(tile.shape[0]):
+        for j in range(tile.shape[1]):
+            sums[j] += tile[i, j] - origin[j]
+    return sums
+
+
+@_compiled("real[:, ::1], f8[::1], f8[::1]")
+def center_columns(tile: Array, origin: Array, shift: Array) -> Array:
+    """Subtract ``origin``, then ``shift``, in place, rounding once. Returns the columns' sums of squares."""
+    squares = np.zeros(tile.shape[1])
+    for i in range(tile.shape[0]):
+        for j in range(tile.shape[1]):
+            deviation = (tile[i, j] - origin[j]) - shift[j]
+            squares[j] += deviation * deviation
+            tile[i, j] = deviation
+    return squares
+
+
+@_compiled("real[:, ::1], f8[::1]")
+def subtract_center(tile: Array, center: Array) -> None:
+    """Subtract a known centre in place. Columns whose centre is NaN are masked, and become zero."""
+    for i in range(tile.shape[0]):
+        for j in range(tile.shape[1]):
+            deviation = tile[i, j] - center[j]
+            tile[i, j] = deviation if center[j] == center[j] else 0.0
+
+
+@_compiled("real[:, ::1]")
+def column_squares(tile: Array) -> Array:
+    """Sums of squares of the columns, in float64."""
+    squares = np.zeros(tile.shape[1])
+    for i in range(tile.shape[0]):
+        for j in range(tile.shape[1]):
+            squares[j] += np.float64(tile[i, j]) ** 2
+    return squares
+
+
+@_compiled("real[:, ::1], i8")
+def zero_gaps(tile: Array, first_row: int) -> tuple[Array, Array, Array]:
+    """Replace NaN and infinity by zero. Returns, for each column, how many of each, and the first one's row."""
+    nans = np.zeros(tile.shape[1], np.int64)
+    gaps = np.zeros(tile.shape[1], np.int64)
+    first = np.full(tile.shape[1], NO_GAP)
+    for i in range(tile.shape[0]):
+        for j in range(tile.shape[1]):
+            value = tile[i, j]
+            finite = abs(value) < np.inf
+            nans[j] += value != value
+            gaps[j] += not finite
+            first[j] = min(first[j], NO_GAP if finite else first_row + i)
+            tile[i, j] = value if finite else 0
+    return nans, gaps - nans, first
+
+
+@_compiled("f8[:, ::1], real[:, ::1]")
+def add_upper(total: Array, part: Array) -> None:
+    """Add the upper triangle of ``part`` to that of ``total``."""
+    for i in range(total.shape[0]):
+        to, row = total[i, i:], part[i, i:]
+        for j in range(len(row)):
+            to[j] += row[j]

@@ -1,0 +1,83 @@
+"""The flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bigpca.errors import BigPCAError
+
+_INPUT, _ANALYSIS, _RUNNING = "Input", "Analysis", "Running"
+_SUBSET = "Names with commas between them, @FILE with one name on each line, or the name of a True/False annotation."
+
+Input = Annotated[str, Argument(metavar="INPUT", help="A Zarr store, or a netCDF, HDF5, .npy, CSV or TSV file.")]
+Result = Annotated[str, Argument(metavar="RESULT", help="A result that `bigpca fit` wrote.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output. Other data is never replaced.")]
+
+Array = Annotated[str | None, Option(help="Which array, if the input holds several.", rich_help_panel=_INPUT)]
+Transpose = Annotated[bool, Option("--transpose", help="Rows are features, such as genes.", rich_help_panel=_INPUT)]
+ObservationDim = Annotated[
+    str | None,
+    Option(help="The observations' dimension, by name or number; by default the first.", rich_help_panel=_INPUT),
+]
+Observations = Annotated[str | None, Option(help=f"Use only these. {_SUBSET}", rich_help_panel=_INPUT)]
+Features = Annotated[str | None, Option(help="Use only these, given like --observations.", rich_help_panel=_INPUT)]
+
+Components = Annotated[
+    str | None,
+    Option(
+        "--n-components",
+        "-k",
+        help="A count, a share of the variance such as 0.9, or 'all'. By default 50, or all if there are fewer.",
+        rich_help_panel=_ANALYSIS,
+    ),
+]
+Center = Annotated[bool, Option(help="Subtract each feature's mean.", rich_help_panel=_ANALYSIS)]
+Scale = Annotated[
+    bool, Option("--scale", help="Divide each feature by its standard deviation.", rich_help_panel=_ANALYSIS)
+]
+Ddof = Annotated[float, Option(help="Variances divide by n - ddof.", rich_help_panel=_ANALYSIS)]
+Solver = Annotated[str, Option(help="auto, gram or tsqr.", rich_help_panel=_ANALYSIS)]
+Tol = Annotated[float, Option(help="Relative error allowed in each variance.", rich_help_panel=_ANALYSIS)]
+Scores = Annotated[bool, Option(help="Compute the scores.", rich_help_panel=_ANALYSIS)]
+
+Memory = Annotated[
+    str | None,
+    Option(
+        help="Most to add to each process, such as 4GB; by default half of what there is.", rich_help_panel=_RUNNING
+    ),
+]
+Workers = Annotated[int | None, Option(min=1, help="Start this many worker processes here.", rich_help_panel=_RUNNING)]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Use the Dask scheduler at this address.", rich_help_panel=_RUNNING)
+]
+Progress = Annotated[
+    bool | None, Option(help="Show progress bars; by default on a terminal.", rich_help_panel=_RUNNING)
+]
+
+
+def component_request(text: str | None) -> dict[str, int | float | None]:
+    if text is None:
+        return {"at_most": 50}
+    try:
+        return {"n_components": None if text.lower() == "all" else int(text) if text.isdigit() else float(text)}
+    except ValueError as error:
+        raise BigPCAError(
+            f"-k {text} is not valid. Give a count, a share of the variance such as 0.9, or 'all'."
+        ) from error
+
+
+def dimension(text: str | None) -> str | int | None:
+    return int(text) if text is not None and text.removeprefix("-").isdigit() else text
+
+
+def subset(text: str | None) -> str | list[str] | None:
+    if text is None or not (text.startswith("@") or "," in text):
+        return text
+    try:
+        names = Path(text[1:]).read_text("utf-8-sig").splitlines() if text.startswith("@") else text.split(",")
+    except (OSError, UnicodeDecodeError) as error:
+        raise BigPCAError(
+            f"Cannot read the names in {text[1:]}: {error}. Give a UTF-8 file with one on each line."
+        ) from error
+    return [name.strip() for name in names if name.strip()]

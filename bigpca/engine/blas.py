@@ -1,0 +1,39 @@
+"""Keep BLAS to one thread while several tasks run: two tasks with one thread each beat one task with two."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+from threadpoolctl import ThreadpoolController
+
+
+class _SharedLimit:
+    """The limit is process-wide, so the first task to start sets it and the last to end lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._tasks, self._limit = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._tasks:
+                self._limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            self._tasks += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._tasks -= 1
+                if not self._tasks:
+                    self._limit.close()
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (Loads SciPy's own BLAS, so that the controller finds it.)
+
+    return ThreadpoolController()
+
+
+one_blas_thread = _SharedLimit()

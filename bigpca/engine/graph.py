@@ -1,0 +1,133 @@
+"""Graphs that apply one function to every slab of a store."""
+
+import math
+import uuid
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.task_spec import DataNode, List, Task, TaskRef
+
+from bigpca.blocks import Array
+from bigpca.engine.blas import one_blas_thread
+from bigpca.errors import BigPCAError
+from bigpca.stores import Box, Computed, Grid, Slab, Store, extent
+from bigpca.stores.memory import assemble
+
+Graph = dict[Hashable, Any]
+
+
+class Sweep(NamedTuple):
+    """How one pass cuts a store: into the boxes of ``grid``, dealt in order to ``tasks`` tasks."""
+
+    grid: Grid
+    tasks: int
+    threads: int  # Tasks at once, in each process.
+    slab_rows: int | None  # Rows to read at a time, where the store can stream a box.
+
+    def deal(self, boxes: Sequence[Box]) -> list[Sequence[Box]]:
+        tasks = min(self.tasks, len(boxes))
+        return [boxes[a:b] for a, b in pairwise(-(-len(boxes) * task // tasks) for task in range(tasks + 1))]
+
+
+class Work(NamedTuple):
+    """What every task of a pass does. It is one node of the graph, so its operands reach each worker once."""
+
+    function: Callable[[Iterator[Slab]], Any]
+    slab_rows: int | None
+    alone: bool  # With no other task beside it, a task may let BLAS use every core.
+    on_slab: Callable[[int], None] | None = None
+    into: Array | None = None
+
+    def __call__(self, store: Store, boxes: Iterable[Box]) -> Any:
+        # Overflow is found afterwards, from the summaries, and reported once.
+        with nullcontext() if self.alone else one_blas_thread(), np.errstate(all="ignore"):
+            return self.function(self._slabs(store, boxes))
+
+    def _slabs(self, store: Store, boxes: Iterable[Box]) -> Iterator[Slab]:
+        for box in boxes:
+            for slab in store.slabs(box, self.slab_rows, self.into):
+                size = math.prod(extent(slab.box))
+                yield slab
+                del slab  # Or it would stay in memory while the next is read.
+                if self.on_slab:
+                    self.on_slab(size)
+
+
+def map_graph(store: Store, groups: Sequence[Sequence[Box]], work: Work) -> tuple[Graph, list[Hashable]]:
+    """A task for each group of boxes, and the keys of those tasks."""
+    name = f"bigpca-{uuid.uuid4().hex}"
+    keys: list[Hashable] = [(name, task, 0) for task in range(len(groups))]
+    graph: Graph = {f"work-{name}": DataNode(f"work-{name}", work)}
+    source: Any = TaskRef(f"store-{name}")
+    graph |= _block_graph(store.array) if isinstance(store, Computed) else {source.key: DataNode(source.key, store)}
+    for key, boxes in zip(keys, groups, strict=True):
+        if isinstance(store, Computed):
+            (box,) = boxes
+            blocks, places = store.keys(box)
+            source = Task(None, partial(assemble, box, places), List(*map(TaskRef, blocks)))
+        graph[key] = Task(key, Work.__call__, TaskRef(f"work-{name}"), source, DataNode(None, boxes))
+    return graph, keys
+
+
+def add_merge_tree(graph: Graph, keys: Sequence[Hashable]) -> Hashable:
+    """Merge neighbours in pairs. The tree is fixed, so that the same call gives the same bits."""
+    if len(keys) == 1:
+        return keys[0]
+    middle = len(keys) // 2
+    left, right = add_merge_tree(graph, keys[:middle]), add_merge_tree(graph, keys[middle:])
+    key = (f"merge-{keys[0][0]}", keys[middle][1])  # type: ignore[index]
+    graph[key] = Task(key, _merge, TaskRef(left), TaskRef(right))
+    return key
+
+
+def lazy_rows(
+    store: Store,
+    groups: Sequence[Sequence[Box]],
+    function: Callable[[Iterator[Slab]], Array],
+    slab_rows: int | None,
+    chunks: tuple[tuple[int, ...], ...],
+    dtype: Any,
+) -> da.Array:
+    """A Dask array whose blocks of rows are what the function makes of each group of boxes."""
+    graph, keys = map_graph(store, groups, Work(function, slab_rows, alone=False))
+    return da.Array(graph, keys[0][0], chunks, meta=np.empty((0, 0), dtype))  # type: ignore[index]
+
+
+def _merge(left: Any, right: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return None if left is None else left.merge(right)
+
+
+def _block_graph(array: da.Array) -> Graph:
+    graph = dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
+    for key, task in graph.items():
+        if isinstance(task, Task):
+            needs = list(task.dependencies)
+            graph[key] = Task(key, _UserTask(task, needs), *map(TaskRef, needs))
+    return graph
+
+
+class _UserTask:
+    """A task of the user's own Dask array, whose failure is reported as bad input."""
+
+    def __init__(self, task: Task, needs: list[Hashable]) -> None:
+        self.task, self.needs = task, needs
+
+    def __call__(self, *values: Any) -> Any:
+        try:
+            return self.task(dict(zip(self.needs, values, strict=True)))
+        except (MemoryError, BigPCAError):
+            raise
+        except Exception as error:
+            key = self.task.key
+            block = f"chunk {key[1:]}" if isinstance(key, tuple) else "a chunk"
+            raise BigPCAError(
+                f"Cannot compute {block} of the Dask array ({dask.utils.key_split(key)}): {error!r}. If it comes "
+                "from a file that is damaged or was cut short, copy or write that again."
+            ) from error

@@ -1,0 +1,92 @@
+"""What the active Dask scheduler has to offer: processes, threads and memory."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dask
+import dask.local
+import dask.threaded
+import psutil
+from dask.base import get_scheduler
+from dask.system import CPU_COUNT
+
+from bigpca.errors import BigPCAError
+
+_DEFAULT_SHARE = 0.5
+_WAIT_FOR_WORKERS = 600  # Seconds; a batch queue may take minutes to start the first.
+
+
+class Resources(NamedTuple):
+    """``memory`` is the budget of each process, and ``threads`` the most tasks that one runs at once."""
+
+    memory: int
+    threads: int
+    workers: int = 0  # Processes besides the caller's; with none, tasks share its memory.
+
+    @property
+    def shared(self) -> bool:
+        return not self.workers
+
+
+def active_client() -> Any:
+    """The ``distributed.Client`` that Dask would use, if any."""
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "scheduler_info") else None
+
+
+def find_resources(memory: int | None) -> Resources:
+    scheduler, client = get_scheduler(), active_client()
+    threads, available = dask.config.get("num_workers", None) or CPU_COUNT, _own_budget()
+    if client is not None:
+        return _cluster_resources(client, memory, available)
+    if scheduler in (None, dask.threaded.get):
+        return Resources(memory or available, threads)
+    if scheduler is dask.local.get_sync:
+        return Resources(memory or available, 1)
+    return Resources(memory or available // threads, 1, workers=threads)
+
+
+def _cluster_resources(client: Any, memory: int | None, available: int) -> Resources:
+    try:
+        client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS)
+    except TimeoutError as error:
+        raise BigPCAError(
+            f"The Dask scheduler has had no workers for {_WAIT_FOR_WORKERS} seconds. Start some, or close the client."
+        ) from error
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    threads: Counter[str] = Counter()
+    for address, worker in workers.items():
+        threads["" if address.startswith("inproc:") else address] += worker["nthreads"]
+    # A worker pauses at 80% of its limit, and its imports take a share of that.
+    limits = [int(worker["memory_limit"] * _DEFAULT_SHARE) for worker in workers.values() if worker["memory_limit"]]
+    return Resources(memory or min([available, *limits]), max(threads.values()), len(threads))
+
+
+def _own_budget() -> int:
+    machine = psutil.virtual_memory()
+    return int(min(_DEFAULT_SHARE * min([machine.total, *_cgroup_limits(), *_slurm_limits()]), 0.8 * machine.available))
+
+
+def _slurm_limits() -> Iterator[int]:
+    def number(name: str) -> int:
+        text = os.environ.get(f"SLURM_{name}", "")
+        return int(text) if text.isdigit() else 0
+
+    if mebibytes := number("MEM_PER_NODE") or number("MEM_PER_CPU") * (number("CPUS_ON_NODE") or 1):
+        yield mebibytes * 2**20
+
+
+def _cgroup_limits(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> Iterator[int]:
+    """The memory limits of this process's control group and of those above it, in either version of cgroups."""
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controller, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents) if controller in ("", "memory") else ():
+            with suppress(OSError, ValueError):  # No such file, or "max".
+                yield int(
+                    (root / controller / folder / ("memory.limit_in_bytes" if controller else "memory.max")).read_text()
+                )

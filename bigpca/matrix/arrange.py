@@ -1,0 +1,109 @@
+"""Turn an opened array into a matrix: pick the observations' axis, take the subsets, name the dimensions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bigpca.blocks import Array
+from bigpca.errors import BigPCAError, counted, listing
+from bigpca.matrix.subset import subset_mask
+from bigpca.matrix.view import POSITIONS, Labels, Matrix, Side
+from bigpca.stores import Store
+
+
+@dataclass(frozen=True)
+class Source:
+    """An array as it is stored. Axes that have no names of their own are ``axis_0``, ``axis_1`` and so on.
+
+    In ``coords``, data variables are masks that a subset may name. ``text`` describes a table's
+    columns that are not numbers, by position; ``coords`` has their values.
+    """
+
+    store: Store
+    names: tuple[str, ...] | None = None
+    coords: xr.Dataset = field(default_factory=xr.Dataset)
+    text: Mapping[int, str] = field(default_factory=dict)
+    path: Path | None = None
+    held: int = 0
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return self.names or tuple(f"axis_{axis}" for axis in range(len(self.store.shape)))
+
+    def observation_axis(self, observation_dim: Any, transpose: bool | None) -> int:
+        ndim = len(self.dims)
+        if transpose and (ndim != 2 or observation_dim is not None):
+            raise BigPCAError("transpose is for a plain table of two dimensions. Give observation_dim alone instead.")
+        if isinstance(observation_dim, list | tuple) and len(observation_dim) == 1:
+            (observation_dim,) = observation_dim
+        if observation_dim is None:
+            return 1 if transpose else 0
+        if isinstance(observation_dim, Integral) and -ndim <= int(observation_dim) < ndim:
+            return int(observation_dim) % ndim
+        if isinstance(observation_dim, str) and observation_dim in (self.names or ()):
+            return self.dims.index(observation_dim)
+        names = f"one of {listing(self.names)}, or " if self.names else ""
+        raise BigPCAError(
+            f"observation_dim={observation_dim!r} is not one dimension of the data. "
+            f"Give {names}an axis number from 0 to {ndim - 1}."
+        )
+
+
+def arrange(source: Source, axis: int, observations: Any = None, features: Any = None) -> Matrix:
+    """See a source as observations (along ``axis``) by features (all other axes)."""
+    shape, dims = source.store.shape, source.dims
+    others = tuple(other for other in range(len(shape)) if other != axis)
+    masks = {
+        axes: subset_mask(subset, argument, {dims[a]: shape[a] for a in axes}, source.coords)
+        for axes, subset, argument in (((axis,), observations, "observations"), (others, features, "features"))
+    }
+    if (1,) in masks:
+        flags = observations if axis == 0 else features
+        masks[(1,)] = _numeric_columns(source, masks[(1,)], flags, "features" if axis == 0 else "observations")
+    rows, columns = (
+        Side(axes, tuple(shape[a] for a in axes), None if mask is None or mask.all() else np.flatnonzero(mask))
+        for axes, mask in masks.items()
+    )
+    return Matrix(source.store, rows, columns, _labels(source, rows, columns), source.path, source.held)
+
+
+def _numeric_columns(source: Source, mask: Array | None, row_subset: Any, argument: str) -> Array | None:
+    """A table's chosen columns: never text, and by default not the column that flags the chosen rows."""
+    dim = source.dims[1]
+    if mask is None and isinstance(row_subset, str) and source.names is None and dim in source.coords.indexes:
+        mask = np.asarray(source.coords.indexes[dim] != row_subset)
+    if text := [note for position, note in source.text.items() if mask is None or mask[position]]:
+        raise BigPCAError(
+            f"The table has {counted(len(text), 'column')} of text rather than numbers: {'; '.join(text[:5])}"
+            f"{'; and more' if len(text) > 5 else ''}. Correct those cells, or name the numeric columns in {argument}=."
+        )
+    return mask
+
+
+def _labels(source: Source, rows: Side, columns: Side) -> Labels:
+    dims, coords = source.dims, source.coords.drop_vars(source.coords.data_vars)
+    row_dim, column_dims = dims[rows.axes[0]], [dims[axis] for axis in columns.axes]
+    # A coordinate that varies along both sides describes single values, which a result does not have.
+    coords = coords.drop_vars([name for name, v in coords.variables.items() if row_dim in v.dims and v.ndim > 1])
+    for side in (rows, columns):
+        dim = dims[side.axes[0]]
+        if side.chosen is not None and len(side.axes) == 1:
+            coords = coords.isel({dim: side.chosen}, missing_dims="ignore")
+            if dim not in coords.coords:
+                coords = coords.assign_coords({dim: (dim, side.chosen, {POSITIONS: side.shape[0]})})
+    if source.names is None:
+        numbered = [f"feature_{number}" for number in range(len(column_dims))]
+        names = dict(
+            zip([row_dim, *column_dims], ["observation", *(numbered if numbered[1:] else ["feature"])], strict=True)
+        )
+        taken = {name: f"{name}_" for name in names.values() if name in coords.variables}
+        coords = coords.rename(taken).rename({old: new for old, new in names.items() if old in coords.dims})
+        row_dim, *column_dims = names.values()
+    if len(column_dims) == 1:
+        return Labels(row_dim, {column_dims[0]: columns.size}, coords)
+    return Labels(row_dim, dict(zip(column_dims, columns.shape, strict=True)), coords, columns.chosen)

@@ -1,0 +1,94 @@
+"""The ways to name a subset of observations or features."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bigpca.blocks import Array
+from bigpca.errors import BigPCAError, listing
+
+
+def subset_mask(subset: Any, argument: str, sizes: Mapping[str, int], coords: xr.Dataset) -> Array | None:
+    """A boolean mask over some dimensions, from names, a mask, or the name of a boolean annotation."""
+    if subset is None:
+        return None
+    if isinstance(subset, str):
+        subset = _annotation(subset, argument, sizes, coords)
+    if isinstance(subset, pd.Series) and pd.api.types.is_bool_dtype(subset) and len(sizes) == 1:
+        subset = _series_mask(subset, next(iter(sizes)), coords)
+    values = np.asarray(list(subset) if isinstance(subset, set | frozenset) else subset)
+    if values.dtype != bool:
+        mask = _named(values, argument, sizes, coords)
+    elif isinstance(subset, xr.DataArray) and set(subset.dims) <= set(sizes):
+        mask = _aligned(subset, argument, sizes, coords)
+    else:
+        mask = values
+    if mask.shape != tuple(sizes.values()):
+        raise BigPCAError(
+            f"The mask in {argument}= has shape {mask.shape}, but the data's {argument} have shape "
+            f"{tuple(sizes.values())}. Give one True or False for each."
+        )
+    if not mask.any():
+        raise BigPCAError(f"{argument}= selects nothing. Select at least one, or leave it out to use all.")
+    return mask
+
+
+def positions_of(names: pd.Index, index: pd.Index) -> Array:
+    """Where each name stands in an index without repeats, or -1. A name may be spelled as text, or as float32."""
+    found = index.get_indexer(names)
+    if (found < 0).any():
+        spelling = np.float32 if names.dtype.kind == index.dtype.kind == "f" else str
+        index, names = (pd.Index(labels.to_flat_index().astype(spelling)) for labels in (index, names))
+        found = np.where(found < 0, index.get_indexer(names), found) if index.is_unique else found
+    return found
+
+
+def _annotation(name: str, argument: str, sizes: Mapping[str, int], coords: xr.Dataset) -> Any:
+    flags = [key for key, v in coords.variables.items() if v.dtype == bool and v.dims and set(v.dims) <= set(sizes)]
+    if name in flags:
+        return coords[name]
+    raise BigPCAError(
+        f"{argument}={name!r} is not a True/False annotation of the {argument}"
+        f"{f' (they have {listing(flags)})' if flags else ''}. To select by name, give a list of names."
+    )
+
+
+def _series_mask(series: pd.Series, dim: str, coords: xr.Dataset) -> Any:
+    """A series with labels of its own is matched by them, and one with pandas' default index by position."""
+    values = series.to_numpy(bool, na_value=False)
+    if dim in coords.indexes and not isinstance(series.index, pd.RangeIndex):
+        return xr.DataArray(values, {dim: series.index.to_flat_index().rename(dim)}, (dim,))
+    return values
+
+
+def _aligned(mask: xr.DataArray, argument: str, sizes: Mapping[str, int], coords: xr.Dataset) -> Array:
+    values = mask.variable
+    for dim in map(str, mask.dims):
+        ours, theirs = coords.indexes.get(dim), mask.indexes.get(dim)
+        if ours is not None and theirs is not None and not ours.to_flat_index().equals(theirs.to_flat_index()):
+            order = positions_of(ours, theirs) if theirs.is_unique else np.full(len(ours), -1)
+            if (order < 0).any():
+                raise BigPCAError(
+                    f"The mask in {argument}= has no single entry for {listing(ours[order < 0])}. "
+                    "Give it the data's labels, or pass its bare values."
+                )
+            values = values.isel({dim: order})
+    return values.set_dims({**sizes, **values.sizes}).transpose(*sizes).values  # type: ignore[dict-item]
+
+
+def _named(names: Array, argument: str, sizes: Mapping[str, int], coords: xr.Dataset) -> Array:
+    if len(sizes) > 1 or names.ndim != 1:
+        form = "a boolean mask over the field" if len(sizes) > 1 else "a list of names or a boolean mask"
+        raise BigPCAError(f"{argument}= is not understood. Give {form}, or the name of a True/False annotation.")
+    ((dim, size),) = sizes.items()
+    codes, labels = coords.indexes.get(dim, pd.RangeIndex(size)).factorize(use_na_sentinel=False)
+    found = positions_of(pd.Index(names), labels)
+    if (found < 0).any():
+        raise BigPCAError(
+            f"{argument}= names {listing(names[found < 0])}, which the data does not have. Its {argument} are "
+            f"{listing(labels, most=3)}: correct the names, or transpose the data if these are the wrong way round."
+        )
+    return np.isin(codes, found)

@@ -1,0 +1,94 @@
+"""The arguments of a call, checked once."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from dask.utils import parse_bytes
+
+from bigpca.errors import BigPCAError
+from bigpca.paths import PathLike
+
+SOLVERS = ("auto", "gram", "tsqr")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of :func:`bigpca.pca`, which documents them."""
+
+    n_components: int | float | None = None
+    center: bool = True
+    scale: bool = False
+    ddof: float = 1
+    observation_dim: str | int | None = None
+    transpose: bool = False
+    array: str | None = None
+    observations: Any = None
+    features: Any = None
+    solver: str = "auto"
+    tol: float = 1e-6
+    memory: str | int | None = None
+    scores: bool = True
+    out: PathLike | None = None
+    overwrite: bool = False
+    progress: bool | None = None
+    at_most: int | None = None  # Bounds "all components", for the command line's default.
+
+    def __post_init__(self) -> None:
+        k = self.n_components
+        if not (k is None or (_is_number(k) and (k >= 1 if isinstance(k, Integral) else 0 < k < 1))):
+            self._refuse(
+                "n_components", "a whole number from 1, a share of the variance between 0 and 1, or None for all"
+            )
+        for name in ("center", "scale", "transpose", "scores", "overwrite"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                self._refuse(name, "True or False")
+        if not (_is_number(self.ddof) and self.ddof >= 0):
+            self._refuse("ddof", "1 to divide by n - 1, or 0 to divide by n")
+        if not (_is_number(self.tol) and 0 < self.tol < 1):
+            self._refuse("tol", "a relative error between 0 and 1, such as 1e-6")
+        if self.solver not in SOLVERS:
+            self._refuse("solver", "one of " + ", ".join(map(repr, SOLVERS)))
+        _ = self.budget
+
+    @property
+    def count(self) -> int | None:
+        """The number of components, if that is how they were asked for."""
+        return int(self.n_components) if isinstance(self.n_components, Integral) else None
+
+    @property
+    def share(self) -> float | None:
+        """The share of the variance to reach, if that is how they were asked for."""
+        return None if self.n_components is None or self.count else float(self.n_components)
+
+    @property
+    def budget(self) -> int | None:
+        """``memory`` in bytes."""
+        if self.memory is None:
+            return None
+        try:
+            size = parse_bytes(self.memory if isinstance(self.memory, str) else float(self.memory))
+        except (ValueError, TypeError, OverflowError):
+            size = 0
+        if size < 1000 or not any(character.isdigit() for character in str(self.memory)):
+            self._refuse("memory", 'a size with its unit, such as "600MB" or "4GiB", or a number of bytes')
+        return int(size)
+
+    def recorded(self) -> dict[str, Any]:
+        """The options that shaped a result, as plain JSON."""
+        return {
+            "n_components": self.count or self.share,
+            "center": bool(self.center),
+            "scale": bool(self.scale),
+            "ddof": int(self.ddof) if self.ddof == int(self.ddof) else float(self.ddof),
+            "solver": self.solver,
+            "tol": float(self.tol),
+        }
+
+    def _refuse(self, name: str, wanted: str) -> None:
+        raise BigPCAError(f"{name}={getattr(self, name)!r} is not valid. Give {wanted}.")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and bool(np.isfinite(float(value)))

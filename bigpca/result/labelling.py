@@ -1,0 +1,85 @@
+"""Put the input's labels on plain arrays."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bigpca.blocks import Array
+from bigpca.errors import BigPCAError
+from bigpca.matrix import Labels
+
+FORMAT = "bigpca"
+FORMAT_VERSION = 1
+
+_RESERVED = (
+    *("component", "components", "scores", "explained_variance", "explained_variance_ratio", "singular_values"),
+    *("relative_error", "center", "scale", "feature_variance", "total_variance"),
+)
+
+
+def storable_names(names: Iterable[Any], reserved: Iterable[str] = _RESERVED) -> dict[Any, str]:
+    """Rename whatever a result uses itself, or Zarr cannot store.
+
+    >>> storable_names(["scale", "Scale", "mg/l", "cell type"])
+    {'scale': 'scale_', 'Scale': 'Scale__', 'mg/l': 'mg_l', 'cell type': 'cell type'}
+    """
+    taken, renamed = {*reserved, "zarr.json"}, {}
+    for name in dict.fromkeys(names):
+        new = re.sub(r"^__+|^\.|[/\\\x00-\x1f]", "_", str(name))[:200] or "_"
+        while new.lower() in taken:  # Some file systems ignore letter case.
+            new += "_"
+        taken.add(new.lower())
+        renamed[name] = new
+    return renamed
+
+
+class Labeller:
+    """The dimensions and coordinates that a matrix's results have."""
+
+    def __init__(self, labels: Labels, reserved: Iterable[str] = _RESERVED) -> None:
+        dims = [labels.observation_dim, *labels.feature_sizes]
+        names = storable_names([*dims, *labels.coords.variables], reserved)
+        self.observation_dim, *self.feature_dims = (names[dim] for dim in dims)
+        self._shape, self._cells = tuple(labels.feature_sizes.values()), labels.cells
+        present = {*labels.coords.variables, *labels.coords.dims}
+        self.coords = labels.coords.rename(
+            {old: new for old, new in names.items() if old != new and old in present}
+        ).copy()
+        for variable in self.coords.variables.values():
+            variable.attrs = {
+                key: value for key, value in variable.attrs.items() if key not in ("bounds", "climatology")
+            }
+
+    def per_feature(self, values: Array) -> xr.Variable:
+        """From a row for each feature, with a column for each component if there are columns."""
+        if self._cells is not None:
+            grid = np.full((math.prod(self._shape), *values.shape[1:]), np.nan if values.dtype.kind == "f" else 0)
+            grid[self._cells] = values
+            values = grid
+        dims = (*self.feature_dims, *["component"] * (values.ndim - 1))
+        return xr.Variable(dims, values.reshape(*self._shape, *values.shape[1:])).transpose(
+            *dims[len(self._shape) :], ...
+        )
+
+    def scores(self, values: Any) -> xr.Variable:
+        return xr.Variable((self.observation_dim, "component"), values)
+
+    def dataset(self, variables: Mapping[str, Any], dims: Iterable[str], attrs: Mapping[str, Any]) -> xr.Dataset:
+        """The variables, with every coordinate that lies along these dimensions."""
+        coords = self.coords.drop_dims(set(self.coords.dims) - set(dims))
+        return xr.Dataset(variables, coords.coords, dict(attrs))
+
+
+def check_result(result: Any, *variables: str) -> None:
+    if not isinstance(result, xr.Dataset) or result.attrs.get("format") != FORMAT:
+        raise BigPCAError(
+            f"This {type(result).__name__} is not a bigpca result. Give what bigpca.pca or bigpca.open_result returned."
+        )
+    if missing := [name for name in variables if name not in result]:
+        raise BigPCAError(
+            f"The result has no {missing[0]}. Give a whole result of bigpca.pca, fitted with its {missing[0]}."
+        )

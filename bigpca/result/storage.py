@@ -1,0 +1,173 @@
+"""Results as Zarr stores. One is written beside its place, and moved there when it is whole."""
+
+import json
+import uuid
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import xarray as xr
+import zarr
+
+from bigpca.errors import BigPCAError, listing
+from bigpca.paths import PathLike, check_apart, existing_path, local_path, replacing
+from bigpca.result import encoding
+from bigpca.result.labelling import FORMAT, FORMAT_VERSION, check_result
+
+_CHUNK_BYTES = 2**21
+
+
+def save(result: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write a result as a Zarr store, which appears whole or not at all.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        What :func:`bigpca.pca` returned. Lazy scores are computed as they are written.
+    path : str or path
+        The folder to create.
+    overwrite : bool
+        Replace an earlier result at ``path``. Nothing else is ever replaced.
+
+    Examples
+    --------
+    >>> import tempfile, numpy as np, bigpca
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     bigpca.save(bigpca.pca(np.eye(4), 2), f"{folder}/pcs.zarr")
+    ...     bigpca.open_result(f"{folder}/pcs.zarr").scores.shape
+    (4, 2)
+    """
+    check_result(result)
+    with writing(path, overwrite, result.encoding.get("input")) as writer:
+        writer.write(result)
+
+
+def open_result(path: PathLike) -> xr.Dataset:
+    """Open a stored result. Its scores stay lazy; all else is read into memory.
+
+    Parameters
+    ----------
+    path : str or path
+        A store written by :func:`bigpca.save`, or by ``out=``.
+
+    Returns
+    -------
+    xarray.Dataset
+    """
+    folder = existing_path(path)
+    metadata = _metadata(folder)
+    if metadata is None:
+        raise BigPCAError(f"{folder} is not a bigpca result. Give a folder written by bigpca.save, out= or --out.")
+    if (version := metadata["attributes"].get("format_version")) != FORMAT_VERSION:
+        raise BigPCAError(
+            f"{folder} has format version {version}, and this bigpca reads version {FORMAT_VERSION}. Upgrade bigpca."
+        )
+    try:
+        _check_whole(folder)
+        stored = xr.open_zarr(folder, chunks={}, decode_timedelta=True)
+        stored = stored.assign(
+            {name: v.compute() for name, v in stored.variables.items() if v.chunks and name != "scores"}
+        )
+        result = encoding.decode(stored)
+    except Exception as error:  # Each codec has error types of its own.
+        raise BigPCAError(f"The result in {folder} is damaged: {error}. Copy it again, or fit again.") from error
+    return result.assign(scores=open_scores(folder)) if "scores" in result else result
+
+
+def open_scores(path: PathLike) -> xr.Variable:
+    """The scores of a stored result, lazily."""
+    folder = local_path(path).resolve()
+    array: Any = zarr.open_array(folder / "scores", mode="r")
+    # Dask would name the array by its path, and a cluster would then serve a replaced result from its cache.
+    values = da.from_zarr(array, name=f"scores-{uuid.uuid4().hex}")
+    # The source is noted so that a fit of these scores will not replace them.
+    return xr.Variable(array.metadata.dimension_names or (), values, encoding={"source": str(folder)})
+
+
+class ResultWriter:
+    """Fills the folder of a new result."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def scores(self, observation_dim: str, shape: tuple[int, int], dtype: Any) -> Any:
+        """An empty array for scores to stream to. They are not compressed: floats hardly shrink."""
+        return zarr.open_group(self.folder, mode="w", zarr_format=3).create_array(
+            "scores",
+            shape=shape,
+            dtype=dtype,
+            chunks=(_chunk_rows(shape, dtype), shape[1]),
+            compressors=None,
+            fill_value=float("nan"),
+            dimension_names=(observation_dim, "component"),
+            config={"write_empty_chunks": True},
+        )
+
+    def write(self, result: xr.Dataset) -> None:
+        """Write all but the scores that were streamed."""
+        plain = encoding.encode(result)
+        if "scores" in plain and plain.scores.chunks and plain.scores.ndim == 2:
+            dim = next(dim for dim in plain.scores.dims if dim != "component")
+            plain["scores"] = plain.scores.variable.chunk(
+                {dim: _chunk_rows(plain.scores.shape, plain.scores.dtype), "component": -1}
+            )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+            plain.to_zarr(self.folder, mode="a", zarr_format=3, consolidated=False, write_empty_chunks=True)
+            zarr.consolidate_metadata(self.folder)
+        try:
+            _check_whole(self.folder)
+        except EOFError as error:
+            raise BigPCAError(f"After writing, {error}. Write to a folder that every worker sees.") from error
+
+
+@contextmanager
+def writing(path: PathLike, overwrite: bool, source: Path | None, projection: bool = False) -> Iterator[ResultWriter]:
+    """Write a result in the block; it takes its place only if the block succeeds."""
+    with replacing(local_path(path).resolve(), partial(_check_output, path, overwrite, source, projection)) as folder:
+        yield ResultWriter(folder)
+
+
+def _check_output(path: PathLike, overwrite: bool, source: Path | None, projection: bool) -> None:
+    """Refuse a path at which writing a result would destroy something."""
+    target = local_path(path).resolve()
+    check_apart(target, source)
+    if not target.exists() or (target.is_dir() and not any(target.iterdir()) and target != Path.cwd()):
+        return
+    metadata = _metadata(target)
+    if metadata is None:
+        raise BigPCAError(f"{target} exists and is not a bigpca result, so it is never replaced. Choose another path.")
+    if not overwrite:
+        raise BigPCAError(f"{target} already holds a result. Set overwrite=True to replace it, or choose another path.")
+    arrays = (metadata.get("consolidated_metadata") or {}).get("metadata", {})
+    if projection and "components" in arrays:
+        raise BigPCAError(f"{target} holds a fitted result, which projected scores never replace. Choose another path.")
+    if foreign := sorted({entry.name for entry in target.iterdir()} - {"zarr.json", ".DS_Store", *arrays}):
+        raise BigPCAError(
+            f"{target} holds {listing(foreign)} beside the result. Move that out, or choose another path."
+        )
+
+
+def _metadata(folder: Path) -> dict[str, Any] | None:
+    """The root's metadata, if the folder is a result."""
+    try:
+        metadata = json.loads((folder / "zarr.json").read_bytes())
+        return metadata if metadata["attributes"]["format"] == FORMAT else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _check_whole(folder: Path) -> None:
+    """Zarr would read a lost chunk as NaN. Results store every chunk, so they can be counted."""
+    for name, array in zarr.open_group(folder, mode="r").arrays():
+        found = sum(path.is_file() for path in (folder / name).rglob("*")) - 1
+        if found < array.nchunks and not array.shards:
+            raise EOFError(f"{name} has {max(found, 0):,} of its {array.nchunks:,} chunks")
+
+
+def _chunk_rows(shape: tuple[int, ...], dtype: Any) -> int:
+    return max(1, min(shape[0], _CHUNK_BYTES // (shape[1] * dtype.itemsize)))

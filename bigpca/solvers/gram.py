@@ -1,0 +1,49 @@
+"""Eigenvectors of the cross product: the fastest way, but it squares the condition number."""
+
+import math
+
+import numpy as np
+import scipy.linalg
+
+from bigpca.blocks import Array, lapack
+from bigpca.solvers.base import EPSILON, Spectrum, Wanted
+from bigpca.summaries import CrossProduct
+
+_LARGEST_FOR_ALL = 32_000  # The workspace of divide and conquer has 2 n² entries.
+
+
+class Gram:
+    name = "gram"
+    summary = CrossProduct
+    largest_size = math.isqrt(lapack.MOST_ELEMENTS)
+
+    def decompose(self, factor: CrossProduct, wanted: Wanted) -> Spectrum:
+        matrix, size, count = factor.matrix, len(factor.matrix), wanted.most
+        diagonal = matrix.diagonal().copy()
+        if wanted.enough is not None:
+            count = wanted.among(scipy.linalg.eigvalsh(matrix, check_finite=False)[::-1])
+        values = vectors = np.empty(0)
+        if not _takes_all(size, count):
+            values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(size - count, size - 1), check_finite=False)
+        if len(values) < count:  # LAPACK's search for a few can also come back short, among equal eigenvalues.
+            driver = "evd" if size <= _LARGEST_FOR_ALL else "evr"
+            values, vectors = scipy.linalg.eigh(matrix, driver=driver, overwrite_a=True, check_finite=False)
+        return Spectrum(np.maximum(values[::-1][:count], 0), vectors[:, ::-1][:, :count].copy(), diagonal)
+
+    def uncertainty(self, spectrum: Spectrum, total: float, precision: str, tiles: int) -> Array:
+        # The trace is known exactly from the moments, so its error shows any bias in the rounding.
+        drift = abs(spectrum.diagonal.sum() - total)
+        if precision == "float64":
+            return np.full(len(spectrum.squares), 4 * EPSILON * total + drift)
+        # Each tile rounds each entry on its own, so those errors average out.
+        entries = np.einsum("ij,ij,i->j", spectrum.vectors, spectrum.vectors, spectrum.diagonal)
+        rounding = float(np.finfo(np.float32).eps) / 2
+        return rounding * entries / tiles**0.5 + (rounding + drift / total) * spectrum.squares + 4 * EPSILON * total
+
+    def workspace(self, size: int, count: int) -> int:
+        return 8 * size * (3 * size if _takes_all(size, count) else 2 * size + 2 * count)
+
+
+def _takes_all(size: int, count: int) -> bool:
+    """Past a fifth of the eigenvectors, computing all is quicker."""
+    return size <= 200 or 5 * count > size

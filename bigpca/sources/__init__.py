@@ -1,0 +1,52 @@
+"""Open whatever the user gave as data. Only tables are read here; of all else, just the metadata and labels."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bigpca.errors import BigPCAError, listing
+from bigpca.matrix import Source
+from bigpca.paths import existing_path
+from bigpca.sources import csv_files, hdf5, netcdf, npy, zarr_stores
+from bigpca.sources.objects import open_object
+from bigpca.sources.request import Request
+
+_BY_SUFFIX: dict[str, Callable[[Path, Request], Source]] = {
+    suffix: module.open_path for module in (zarr_stores, netcdf, hdf5, npy, csv_files) for suffix in module.SUFFIXES
+}
+
+
+def open_source(data: Any, array: str | None, memory: int) -> Source:
+    """Open a path or an object. ``array`` picks one of several in it, and ``memory`` bounds what may be parsed."""
+    request = Request(array, memory)
+    source = _open_path(data, request) if isinstance(data, str | os.PathLike) else open_object(data, request)
+    shape, dtype = source.store.shape, source.store.dtype
+    if dtype.kind not in "biuf":
+        raise BigPCAError(f"The data has dtype {dtype}, and PCA needs real numbers. Convert it with astype(float).")
+    if len(shape) < 2 or 0 in shape:
+        raise BigPCAError(
+            f"The data has shape {shape}, and PCA needs observations by features. "
+            "Give an array of two or more dimensions, none of them empty."
+        )
+    return source
+
+
+def _open_path(name: str | os.PathLike[str], request: Request) -> Source:
+    path = existing_path(name)
+    opener = zarr_stores.open_path if path.is_dir() else _BY_SUFFIX.get(path.suffix.lower())
+    if opener is None:
+        raise BigPCAError(
+            f"Cannot tell the format of {path} from its name. "
+            f"Give a Zarr folder or a file that ends in {listing(_BY_SUFFIX, most=len(_BY_SUFFIX))}."
+        )
+    try:
+        source = opener(path, request)
+    except (BigPCAError, MemoryError):
+        raise
+    except Exception as error:  # Each format's library has error types of its own.
+        raise BigPCAError(
+            f"Cannot open {path}: {error}. Check that it is whole, readable, and in the format that its name says."
+        ) from error
+    return replace(source, path=path, held=source.held + source.coords.nbytes)

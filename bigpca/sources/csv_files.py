@@ -1,0 +1,110 @@
+"""CSV and TSV files, which are parsed whole."""
+
+import warnings
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import pandas as pd
+
+from bigpca.errors import BigPCAError, BudgetError, listing, size_text, warn
+from bigpca.matrix import Source
+from bigpca.sources.csv_layout import Layout, LayoutError, find_layout
+from bigpca.sources.frames import from_frame
+from bigpca.sources.request import Request
+from bigpca.stores import InMemory
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat")
+_SAMPLE_LINES, _SAMPLE_BYTES = 200, 500_000
+
+
+def open_path(path: Path, request: Request) -> Source:
+    request.single(path)
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            lines = _sample(file)
+            layout = find_layout(lines)
+            parsing = _check_budget(path, lines[layout.skip :], layout.width, request.memory)
+            file.seek(0)
+            frame = _label(_parse(file, layout), layout)
+    except UnicodeDecodeError as error:
+        raise BigPCAError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
+    except LayoutError as error:
+        raise BigPCAError(f"Cannot read {path}: {error}.") from error
+    except pd.errors.ParserError as error:
+        raise BigPCAError(
+            f"Cannot read {path}: {str(error).strip()}. Give each row one cell for each column."
+        ) from error
+    source = from_frame(frame)
+    values = source.store.read(tuple(slice(0, n) for n in frame.shape))
+    # The allocator may keep what the parser has freed.
+    return replace(source, store=InMemory(values), held=parsing)
+
+
+def _sample(file: TextIO) -> list[str]:
+    lines, size = [], 0
+    for line in islice(file, _SAMPLE_LINES):
+        lines.append(line)
+        if (size := size + len(line)) > _SAMPLE_BYTES and len(lines) > 10:
+            break
+    return lines
+
+
+def _check_budget(path: Path, lines: list[str], width: int, memory: int) -> int:
+    """The memory that parsing will take: the values three times over, and an object for each name."""
+    rows = path.stat().st_size * len(lines) // max(sum(map(len, lines)), 1)
+    needed = 24 * rows * width + 250 * rows + 3000 * width
+    if needed > memory:
+        raise BudgetError(
+            f"{path} is parsed whole, which needs about {size_text(needed)}, and the memory budget is "
+            f'{size_text(memory)}. Set memory="{size_text(1.5 * needed + 3e7)}", or convert the table to Zarr.',
+            int(1.5 * needed + 3e7),
+        )
+    return needed
+
+
+def _parse(file: TextIO, layout: Layout) -> pd.DataFrame:
+    for _ in range(layout.skip):
+        file.readline()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # Columns with text are reported later, by cell.
+        return pd.read_csv(
+            file,
+            sep=layout.separator,
+            decimal=layout.decimal,
+            skipinitialspace=True,
+            names=range(layout.width),
+            index_col=False,
+            converters=None if layout.names is None else {layout.names: str.strip},
+        )
+
+
+def _label(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    """Take the names out of the cells, and drop the rows and columns that have neither name nor values."""
+    names = None if layout.names is None else frame.pop(layout.names)
+    filled = frame.notna().to_numpy()
+    rows, columns = filled.any(axis=1), filled.any(axis=0)
+    header = None if layout.header is None else pd.Index(layout.header)[frame.columns]
+    rows = rows if names is None else rows | (names != "").to_numpy()
+    columns = columns if header is None else columns | (header != "")
+    frame = frame if rows.all() and columns.all() else frame.iloc[rows, columns]
+    frame.index = pd.RangeIndex(len(frame)) if names is None else _unique(pd.Index(names[rows]), "row")
+    frame.columns = pd.RangeIndex(frame.shape[1]) if header is None else _unique(header[columns], "column")
+    return frame
+
+
+def _unique(names: pd.Index, noun: str) -> pd.Index:
+    """Number the repeats of a name: Pan, Pan-1, Pan-2."""
+    if names.is_unique:
+        return names
+    repeats = names.duplicated()
+    warn(f"The table repeats the {noun} names {listing(names[repeats].unique())}. Repeats end in -1, -2 and so on.")
+    unique, taken, numbers = list(names), set(names), dict.fromkeys(names, 0)
+    for position in repeats.nonzero()[0]:
+        name = unique[position]
+        while unique[position] in taken:
+            numbers[name] += 1
+            unique[position] = f"{name}-{numbers[name]}"
+        taken.add(unique[position])
+    return pd.Index(unique)

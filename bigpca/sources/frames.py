@@ -1,0 +1,70 @@
+"""pandas tables. Their index and columns are the labels; columns that are not numbers can only be annotations."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bigpca.blocks import Array
+from bigpca.matrix import Source
+from bigpca.stores import Box, Grid, InMemory, Store
+
+
+class _Columns(Store):
+    """A frame of numeric columns, converted a box at a time so that it is never copied whole."""
+
+    resident = True
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.frame, self.grid = frame, Grid.regular(frame.shape)
+        single = all(getattr(dtype, "numpy_dtype", dtype) == np.float32 for dtype in set(frame.dtypes))
+        self.dtype = np.dtype(np.float32 if single else np.float64)
+
+    def read(self, box: Box) -> Array:
+        part = self.frame.iloc[box]
+        plain = all(isinstance(dtype, np.dtype) for dtype in set(part.dtypes))
+        return part.to_numpy(self.dtype) if plain else part.to_numpy(self.dtype, na_value=np.nan)
+
+    def footprint(self, slab: tuple[int, ...]) -> int:
+        return self.size_of(slab)
+
+    def portable(self) -> Store:
+        return InMemory(self.read(tuple(slice(0, n) for n in self.shape))).portable()
+
+
+def from_frame(frame: pd.DataFrame) -> Source:
+    if "O" in {dtype.kind for dtype in set(frame.dtypes)}:
+        frame = frame.infer_objects()
+    coords = _axis_labels(frame.index, "axis_0").merge(_axis_labels(frame.columns, "axis_1"), join="exact")
+    numbers, text = frame.copy(deep=False), {}
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype.kind == "b":
+            coords[str(frame.columns[position])] = "axis_0", frame.iloc[:, position].to_numpy(bool, na_value=False)
+        elif dtype.kind not in "iuf":
+            column = frame.iloc[:, position]
+            text[position] = _describe(column)
+            coords.coords[_free(str(column.name), coords)] = "axis_0", column.to_numpy()
+            numbers.isetitem(position, np.zeros(len(frame), np.float32))
+    return Source(_Columns(numbers), coords=coords, text=text)
+
+
+def _axis_labels(index: pd.Index, dim: str) -> xr.Dataset:
+    if isinstance(index, pd.MultiIndex):
+        names = [f"{dim}_level_{level}" if name is None else str(name) for level, name in enumerate(index.names)]
+        return xr.Dataset(coords=xr.Coordinates.from_pandas_multiindex(index.set_names(names), dim))
+    values: Any = index if isinstance(index.dtype, np.dtype) else index.to_numpy()
+    return xr.Dataset(coords={dim: (dim, values)})
+
+
+def _free(name: str, coords: xr.Dataset) -> str:
+    return _free(f"{name}_", coords) if name in coords.variables else name
+
+
+def _describe(column: pd.Series) -> str:
+    """Name a column and the first of its cells that is no number."""
+    cells = column.dropna()
+    wrong = cells[pd.to_numeric(cells.astype(str), errors="coerce").isna().to_numpy()]
+    if wrong.empty:
+        return f"{str(column.name)!r} has dtype {column.dtype}"
+    return f"{str(column.name)!r} has {str(wrong.iloc[0])[:40]!r} in row {str(wrong.index[0])!r}"

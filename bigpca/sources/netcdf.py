@@ -1,0 +1,58 @@
+"""netCDF 3 and 4 files."""
+
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from bigpca.errors import require
+from bigpca.matrix import Source
+from bigpca.sources import labelled
+from bigpca.sources.request import Request
+
+SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
+
+
+def open_path(path: Path, request: Request) -> Source:
+    netcdf = require("netCDF4", "netcdf", "Reading netCDF")
+    with netcdf.Dataset(path) as file:
+        if file.data_model.startswith("NETCDF3"):
+            _check_length(path, file)
+        if request.array is None and not any(v.ndim > 1 for v in file.variables.values()):
+            request = request._replace(array=request.choose(_variables(file), path))
+    group, _, name = (request.array or "").strip("/").rpartition("/")
+    raw = xr.open_dataset(path, engine="netcdf4", group=group or None, decode_cf=False, cache=False)
+    for variable in raw.data_vars.values():
+        # Where a file names no fill value, what was never written holds the library's default.
+        if variable.dtype.kind == "f" and not {"_FillValue", "missing_value"} & set(variable.attrs):
+            variable.attrs["_FillValue"] = variable.dtype.type(netcdf.default_fillvals[variable.dtype.str[1:]])
+    dataset = labelled.decode(raw)
+    return labelled.from_dataset(dataset, labelled.choose_variable(dataset, request._replace(array=name or None), path))
+
+
+def _variables(group: Any, prefix: str = "") -> dict[str, Any]:
+    found = {prefix + name: variable for name, variable in group.variables.items() if variable.dtype is not str}
+    for name, child in group.groups.items():
+        found |= _variables(child, f"{prefix}{name}/")
+    return found
+
+
+def _check_length(path: Path, file: Any) -> None:
+    """The library reads zeros past the end of a netCDF 3 file, so work out from the header how long it must be."""
+    wide = file.data_model == "NETCDF3_64BIT_DATA"
+    count, offset = 8 if wide else 4, 4 if file.data_model == "NETCDF3_CLASSIC" else 8
+
+    def entry(size: int) -> int:
+        return count + -(-size // 4) * 4
+
+    def attributes(owner: Any) -> int:
+        values = {name: owner.getncattr(name) for name in owner.ncattrs()}
+        sizes = (len(value) if isinstance(value, str | bytes) else value.nbytes for value in values.values())
+        return 4 + count + sum(entry(len(name)) + 4 for name in values) + sum(map(entry, sizes))
+
+    least = 4 + count + 2 * (4 + count) + attributes(file) + sum(entry(len(name)) + count for name in file.dimensions)
+    for name, variable in file.variables.items():
+        least += entry(len(name)) + count * (2 + variable.ndim) + attributes(variable) + 4 + offset
+        least += int(variable.size) * variable.dtype.itemsize
+    if path.stat().st_size < least:
+        raise EOFError(f"it has {path.stat().st_size:,} bytes and its header needs {least:,}, so it was cut short")

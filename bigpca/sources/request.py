@@ -1,0 +1,41 @@
+"""What the caller asks of a source, and the choice of one array among several."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from bigpca.errors import BigPCAError, listing
+
+
+class Request(NamedTuple):
+    array: str | None
+    memory: int
+
+    def choose(self, arrays: Mapping[Any, Any], holder: object) -> Any:
+        """The name of the array asked for or, if none was, of the only numeric one with two or more dimensions."""
+        matrices = sorted((n for n, a in arrays.items() if a.ndim >= 2 and a.dtype.kind in "biuf"), key=str)
+        if self.array is not None:
+            if (name := self.array.strip("/")) in arrays:
+                return name
+            raise BigPCAError(
+                f"{holder} has no array {self.array!r}. Set array= to one of {listing(matrices or arrays)}."
+            )
+        # A boolean array beside the data is a mask.
+        matrices = [name for name in matrices if arrays[name].dtype.kind != "b"] or matrices
+        if len(matrices) == 1:
+            return matrices[0]
+        if matrices:
+            raise BigPCAError(f"{holder} holds several arrays: {listing(matrices, most=20)}. Choose one with array=.")
+        raise BigPCAError(f"{holder} holds no dense numeric array of two or more dimensions. Give data that does.")
+
+    def single(self, holder: object) -> None:
+        """Refuse ``array=`` where there is nothing to choose."""
+        if self.array is not None:
+            raise BigPCAError(f"array={self.array!r} was given, but {holder} is a single array. Leave array= out.")
+
+    def refuse_anndata(self, members: Any, holder: object) -> None:
+        """AnnData's arrays would lose their names, and the only dense one may be an embedding."""
+        if self.array is None and "obs" in members and "var" in members:
+            raise BigPCAError(
+                f"{holder} is an AnnData store, whose labels bigpca does not read. "
+                'Pass adata.to_df(), or array="X" if X is dense.'
+            )

@@ -1,0 +1,64 @@
+"""Statistics of the features, from one read of the data."""
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bigpca.errors import BigPCAError, counted
+from bigpca.options import Options
+from bigpca.passes import Reader, check_gaps, open_matrix
+from bigpca.passes.moments import summarise
+from bigpca.planning import Demand, best_route
+from bigpca.result import Labeller
+
+
+def moments(
+    data: Any,
+    *,
+    ddof: float = 1,
+    observation_dim: str | int | None = None,
+    transpose: bool = False,
+    array: str | None = None,
+    observations: Any = None,
+    features: Any = None,
+    memory: str | int | None = None,
+    progress: bool | None = None,
+) -> xr.Dataset:
+    """The ``count``, ``mean``, ``std`` and ``variance`` of each feature, in bounded memory.
+
+    The arguments are those of :func:`bigpca.pca`. A feature that is missing throughout has count 0.
+
+    Examples
+    --------
+    >>> stats = moments(np.array([[1, 10], [3, 10]]))
+    >>> stats["mean"].values, stats["variance"].values
+    (array([ 2., 10.]), array([2., 0.]))
+    """
+    arguments = dict(locals())
+    matrix, engine = open_matrix(arguments.pop("data"), Options(**arguments))
+    n, p = matrix.shape
+    if n <= ddof:
+        raise BigPCAError(
+            f"{counted(n, 'observation')} cannot give a variance with ddof={ddof}. Give more, or lower ddof."
+        )
+    outputs = 100 * p + 32 * math.prod(matrix.labels.feature_sizes.values())
+    demands = [
+        Demand(True, "float64", summary=48 * p, accumulating=100 * p, throughout=outputs),
+        Demand(False, "float64", per_entry=150, throughout=outputs),
+    ]
+    with Reader(matrix, engine) as reader:
+        reader.follow(best_route(matrix, demands, engine.resources))
+        summary, _ = summarise(reader)
+    masked = check_gaps(summary, matrix.labels)
+    variance = np.where(masked, np.nan, summary.m2 / (n - ddof))
+    columns = {
+        "count": np.where(masked, 0, n),
+        "mean": np.where(masked, np.nan, summary.mean),
+        "std": np.sqrt(variance),
+        "variance": variance,
+    }
+    labeller = Labeller(matrix.labels, reserved=columns)
+    variables = {name: labeller.per_feature(values) for name, values in columns.items()}
+    return labeller.dataset(variables, labeller.feature_dims, {"n_observations": n, "ddof": ddof})

@@ -1,0 +1,66 @@
+"""What every store offers to the planner and to tasks."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bigpca.blocks import Array
+from bigpca.errors import BigPCAError
+from bigpca.stores.grid import Box, Grid, Shape, extent
+
+
+class Slab(NamedTuple):
+    """Values read from a box. They may be the user's own array, or be reused for the next slab: never write to them."""
+
+    box: Box
+    values: Array
+
+
+class Store(ABC):
+    """An array that tasks read by boxes aligned with ``grid``. It pickles without its data or open files."""
+
+    grid: Grid
+    dtype: np.dtype[Any]
+    resident = False  # Already in memory, so that reading is free and a copy gains nothing.
+
+    @property
+    def shape(self) -> Shape:
+        return self.grid.shape
+
+    def size_of(self, shape: Shape) -> int:
+        return math.prod(shape) * self.dtype.itemsize
+
+    @abstractmethod
+    def read(self, box: Box) -> Array:
+        """The values in a box."""
+
+    @abstractmethod
+    def footprint(self, slab: Shape) -> int:
+        """Most bytes that a task holds while it reads one slab of this shape after another."""
+
+    def streams(self, box: Shape) -> bool:
+        """Whether boxes of this shape can be delivered in slabs of a few rows."""
+        return False
+
+    def slabs(self, box: Box, rows: int | None, into: Array | None = None) -> Iterator[Slab]:
+        """Read a box, ``rows`` at a time if the store streams, and into its place in ``into`` if that is given."""
+        values = self.read(box)
+        if into is not None:
+            into[box] = values
+        yield Slab(box, values)
+
+    def portable(self) -> "Store":
+        """The same data in a form that other processes can read."""
+        return self
+
+    def empty(self, box: Box) -> Array:
+        return np.empty(extent(box), self.dtype)
+
+
+def unreadable(part: str, store: object, cause: object) -> BigPCAError:
+    return BigPCAError(
+        f"Cannot read {part} of {store}: {cause}. If the file is damaged or was cut short, copy or write it again."
+    )
