@@ -42,7 +42,6 @@ class Work(NamedTuple):
     slab_rows: int | None
     alone: bool  # With no other task beside it, a task may let BLAS use every core.
     on_slab: Callable[[int], None] | None = None
-    into: Array | None = None
 
     def __call__(self, store: Store, boxes: Iterable[Box]) -> Any:
         # Overflow is found afterwards, from the summaries, and reported once.
@@ -51,7 +50,7 @@ class Work(NamedTuple):
 
     def _slabs(self, store: Store, boxes: Iterable[Box]) -> Iterator[Slab]:
         for box in boxes:
-            for slab in store.slabs(box, self.slab_rows, self.into):
+            for slab in store.slabs(box, self.slab_rows):
                 size = math.prod(extent(slab.box))
                 yield slab
                 del slab  # Or it would stay in memory while the next is read.

@@ -14,7 +14,6 @@ from dask.task_spec import Task, TaskRef
 from rich.console import Console
 from rich.progress import Progress
 
-from bigpca.blocks import Array
 from bigpca.engine.graph import Graph, Sweep, Work, add_merge_tree, map_graph
 from bigpca.engine.resources import Resources, active_client
 from bigpca.stores import Box, Slab, Store, extent
@@ -36,7 +35,6 @@ class Engine:
         boxes: Sequence[Box],
         function: Callable[[Iterator[Slab]], Summary],
         label: str | None,
-        into: Array | None = None,
     ) -> Summary:
         """Summarise each task's slabs with ``function``, and combine the summaries, in order, by their ``merge``."""
         groups = sweep.deal(boxes)
@@ -44,7 +42,7 @@ class Engine:
         with self._bar(label, sum(sizes)) as advance:
             if self.resources.shared:
                 threads = min(sweep.threads, len(groups))
-                work = Work(function, sweep.slab_rows, alone=threads == 1, into=into)
+                work = Work(function, sweep.slab_rows, alone=threads == 1)
                 return _run_here(store, groups, work, threads, advance)
             graph, keys = map_graph(store, groups, Work(function, sweep.slab_rows, alone=False))
             root = add_merge_tree(graph, keys)

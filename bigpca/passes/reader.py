@@ -11,7 +11,7 @@ from bigpca.blocks import Array
 from bigpca.engine import Engine, lazy_rows
 from bigpca.matrix import Matrix, Tile, Tiler
 from bigpca.planning import Route
-from bigpca.stores import Box, Grid, Kept, Scratch, Slab, Store
+from bigpca.stores import Box, Grid, Keeping, Scratch, Slab, Store
 
 Summary = TypeVar("Summary")
 
@@ -34,7 +34,7 @@ class Reader:
     def follow(self, route: Route) -> None:
         """Use this route from now on. A copy that an earlier route made serves again."""
         self.route = route
-        if type(self._store) is not route.copy:
+        if type(self._store) is not (Keeping if route.keeps else route.copy):
             self._drop_copy()
 
     def fold(self, function: Callable[[Iterator[Tile]], Summary], label: str) -> Summary:
@@ -49,6 +49,7 @@ class Reader:
 
     def lazy(self, function: Callable[[Iterator[Tile]], Array], width: int, dtype: Any, rows: int) -> da.Array:
         """A Dask array with a row for each observation, in blocks of about ``rows``, made from tiles on demand."""
+        self.follow(self.route._replace(keeps=False))
         store, sweep = self._filled(), self.route.sweep
         self._store = self.matrix.store  # The graph owns the copy now, and it goes when that does.
         sweep = sweep._replace(tasks=max(sweep.tasks, self.matrix.shape[0] // rows))
@@ -63,16 +64,17 @@ class Reader:
         return [box for box in grid.boxes() if all(side.touches(box) for side in sides)]
 
     def _filled(self) -> Store:
-        source, sweep = self.matrix.store, self.route.copy_sweep
-        if self.route.copy is None or sweep is None or self._store is not source:
-            return self._store
-        self._store = copy = self.route.copy(sweep.grid, source.dtype)
-        if isinstance(copy, Kept):
-            self.engine.fold(source, sweep, self._boxes(sweep.grid), partial(_each, None), "Reading", copy.array)
-        else:
+        source, route = self.matrix.store, self.route
+        if self._store is source and route.keeps:
+            self._store = Keeping(source)
+        elif self._store is source and route.copy and route.copy_sweep:
+            copy = route.copy(route.copy_sweep.grid, source.dtype)
             copy.create()
-            self.engine.fold(source, sweep, list(sweep.grid.boxes()), partial(_each, copy.write), "Copying")
-        return copy
+            self._store, boxes = copy, list(route.copy_sweep.grid.boxes())
+            self.engine.fold(source, route.copy_sweep, boxes, partial(_each, copy.write), "Reading")
+        if isinstance(self._store, Keeping):
+            self._store.expect(route.sweep.grid)
+        return self._store
 
     def _drop_copy(self) -> None:
         if isinstance(self._store, Scratch):
@@ -84,8 +86,7 @@ def _on_tiles(function: Callable[[Iterator[Tile]], Any], tiler: Tiler, most: int
     return function(islice(tiler(slabs), most))
 
 
-def _each(action: Callable[[Slab], None] | None, slabs: Iterator[Slab]) -> None:
+def _each(action: Callable[[Slab], None], slabs: Iterator[Slab]) -> None:
     for slab in slabs:
-        if action:
-            action(slab)
+        action(slab)
         del slab  # Or it would stay in memory while the next is read.

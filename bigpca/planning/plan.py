@@ -72,7 +72,7 @@ class Plan:
 
     def __str__(self) -> str:
         copy = {Kept: ", then kept in memory", Scratch: ", then copied to a temporary folder", None: ""}[
-            self.route.copy
+            Kept if self.route.keeps else self.route.copy
         ]
         threads = counted(self.route.sweep.threads, "thread")
         lines = {
@@ -156,7 +156,7 @@ class Planner:
             method.solver.name,
             method.precision,
             self._reason(method),
-            1 if route.copy else demand.passes,
+            1 if route.copy or route.keeps else demand.passes,
             route.peak,
             self.resources.memory,
             scores,

@@ -39,6 +39,7 @@ class Route(NamedTuple):
     copy: type[Kept] | type[Scratch] | None
     copy_sweep: Sweep | None
     peak: int
+    keeps: bool = False  # Without a copy beforehand, the first pass keeps what it reads.
 
 
 def find_route(matrix: Matrix, demand: Demand, resources: Resources) -> Route:
@@ -79,22 +80,32 @@ def _routes(matrix: Matrix, demand: Demand, resources: Resources) -> Iterator[Ro
     # A cluster's workers use all their threads, whatever the plan says.
     most = 1 if resources.shared and math.prod(store.shape) < _SMALL else resources.threads
     counts = sorted({max(1, int(most * 0.75**i)) for i in range(30)}, reverse=True) if resources.shared else [most]
-    first: list[type[Kept] | type[Scratch] | None] = [None]
-    if resources.shared and (not store.resident or isinstance(store, Computed)):
-        worth_keeping = not store.resident and (demand.passes > 1 or store.size_of(store.shape) < 64 * MB)
-        first = [Kept, None] if worth_keeping else [None, Kept]
-    for copies in (first, [Scratch]):
+    for on_disk in (False, True):
         for threads in counts:
-            for copy in copies:
+            using = resources._replace(threads=threads)
+            for copy in [Scratch] if on_disk else _in_memory(matrix, demand, using):
                 for shrink in _SHRINKS:
-                    route = _route(matrix, demand, resources._replace(threads=threads), copy, shrink)
-                    if copy is not None or not _starves_threads(route, matrix, threads, Kept in copies):
-                        yield route
+                    route = _route(matrix, demand, using, copy, shrink)
+                    if copy is None and _worth_keeping(store, demand, resources) and not isinstance(store, Computed):
+                        yield route._replace(keeps=True, peak=route.peak + store.size_of(store.shape))
+                    yield route
 
 
-def _starves_threads(route: Route, matrix: Matrix, threads: int, can_keep: bool) -> bool:
-    """Chunks that run across the tiles join into one box; a copy in memory lets every thread work."""
-    return can_keep and route.sweep.tasks < min(threads, matrix.store.grid.n_boxes) and not matrix.store.resident
+def _in_memory(matrix: Matrix, demand: Demand, resources: Resources) -> list[type[Kept] | None]:
+    """Whether to try copying the matrix into memory before reading it as it is, after, or not at all."""
+    store = matrix.store
+    if not resources.shared or (store.resident and not isinstance(store, Computed)):
+        return [None]
+    across = (matrix.features if demand.by_rows else matrix.observations).axes
+    # Chunks that run across the tiles join into a few huge boxes, which leave threads idle.
+    crosswise = store.grid.joined(across).n_boxes < min(resources.threads, store.grid.n_boxes)
+    first = crosswise or (isinstance(store, Computed) and _worth_keeping(store, demand, resources))
+    return [Kept, None] if first else [None, Kept]
+
+
+def _worth_keeping(store: Store, demand: Demand, resources: Resources) -> bool:
+    """Small data is kept even for one pass, in case a more accurate method has to follow."""
+    return resources.shared and not store.resident and (demand.passes > 1 or store.size_of(store.shape) < 64 * MB)
 
 
 def _route(
@@ -140,9 +151,7 @@ def _sweep(
 ) -> tuple[Sweep, tuple[int, ...]]:
     """Group chunks into boxes and boxes into tasks. Returns also the shape of what a task reads at once."""
     lanes, computed = resources.threads * max(resources.workers, 1), isinstance(store, Computed)
-    # A Dask array's task has a single box, which must be worth the summary that is made of it.
-    wanted = max(32 * MB, 4 * summary) if computed else 0 if store.resident else 8 * MB
-    elements = band * max(1, wanted // shrink // store.dtype.itemsize // max(band, 1))
+    elements = band * max(1, _box_bytes(store, summary) // shrink // store.dtype.itemsize // max(band, 1))
     grid = grid.grown(min(elements, -(-math.prod(grid.shape) // lanes)))
     # Spare tasks let a cluster balance its load and show progress.
     tasks = (
@@ -153,6 +162,15 @@ def _sweep(
         rows = min(slab[0], max(1, band // math.prod(slab[1:])))
         slab = (rows, *slab[1:])
     return Sweep(grid, tasks, min(resources.threads, tasks), rows), slab
+
+
+def _box_bytes(store: Store, summary: int) -> int:
+    """How much to read at once, where the budget allows."""
+    if isinstance(store, Computed):  # A task has a single box, which must be worth the summary that is made of it.
+        return max(32 * MB, 4 * summary)
+    if isinstance(store, Scratch):  # A box is gathered from many short runs; a larger one has longer runs.
+        return 32 * MB
+    return 0 if store.resident else 8 * MB
 
 
 def _summaries_alive(sweep: Sweep, resources: Resources) -> int:

@@ -1,10 +1,11 @@
 """Arrays of any dimension, wherever they are kept, read one box at a time at a known cost in memory."""
 
 from bigpca.stores.base import Slab, Store
+from bigpca.stores.copies import Keeping, Kept, Scratch
 from bigpca.stores.grid import Box, Grid, extent
 from bigpca.stores.indexed import Indexed
-from bigpca.stores.memory import Computed, InMemory, Kept
-from bigpca.stores.raw import RawFile, Scratch
+from bigpca.stores.memory import Computed, InMemory
+from bigpca.stores.raw import RawFile
 from bigpca.stores.zarr_files import zarr_store
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Grid",
     "InMemory",
     "Indexed",
+    "Keeping",
     "Kept",
     "RawFile",
     "Scratch",

@@ -25,6 +25,7 @@ class Store(ABC):
     grid: Grid
     dtype: np.dtype[Any]
     resident = False  # Already in memory, so that reading is free and a copy gains nothing.
+    quick = False  # A local file, which may be read again sooner than it is kept.
 
     @property
     def shape(self) -> Shape:
@@ -45,12 +46,15 @@ class Store(ABC):
         """Whether boxes of this shape can be delivered in slabs of a few rows."""
         return False
 
-    def slabs(self, box: Box, rows: int | None, into: Array | None = None) -> Iterator[Slab]:
-        """Read a box, ``rows`` at a time if the store streams, and into its place in ``into`` if that is given."""
-        values = self.read(box)
-        if into is not None:
-            into[box] = values
-        yield Slab(box, values)
+    def cut(self, box: Box, rows: int | None) -> list[Box]:
+        """The slabs in which a box is delivered."""
+        first, stop = box[0].start, box[0].stop
+        step = rows or stop - first
+        return [(slice(start, min(start + step, stop)), *box[1:]) for start in range(first, stop, step)]
+
+    def slabs(self, box: Box, rows: int | None) -> Iterator[Slab]:
+        """Read a box, ``rows`` at a time if the store streams."""
+        yield Slab(box, self.read(box))
 
     def portable(self) -> "Store":
         """The same data in a form that other processes can read."""

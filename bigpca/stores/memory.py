@@ -1,7 +1,6 @@
 """Stores whose values are in memory, or are made there by Dask."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import Any
 
 import dask
@@ -38,17 +37,6 @@ class InMemory(Store):
             longest = int(np.argmax(self.shape))
             chunks = ["auto" if axis == longest else -1 for axis in range(len(self.shape))]
             return Computed(da.from_array(self.array, chunks=tuple(chunks), name=False))
-
-
-class Kept(InMemory):
-    """Room for a copy of another store, allocated when it is first used."""
-
-    def __init__(self, grid: Grid, dtype: np.dtype[Any]) -> None:
-        self.grid, self.dtype, self.at = Grid.regular(grid.shape), dtype, None
-
-    @cached_property
-    def array(self) -> Array:  # type: ignore[override]
-        return np.empty(self.shape, self.dtype)
 
 
 class Computed(Store):

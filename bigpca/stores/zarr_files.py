@@ -21,6 +21,7 @@ from bigpca.blocks import Array
 from bigpca.stores.base import Slab, Store, unreadable
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
 from bigpca.stores.indexed import Indexed
+from bigpca.stores.raw import read_exactly
 
 
 def _zstd(file: BinaryIO) -> Any:
@@ -80,6 +81,8 @@ class _ZarrIndexed(Indexed):
 class ChunkFiles(Store):
     """A Zarr array in a local folder, with one file for each chunk."""
 
+    quick = True
+
     def __init__(self, array: zarr.Array[Any], name: str, compressor: str, byte_order: Any) -> None:
         assert isinstance(array.store, LocalStore)
         self.folder, self.name = Path(array.store.root, array.path).absolute(), name
@@ -106,17 +109,15 @@ class ChunkFiles(Store):
                 fill(values[within(chunk, box)])
         return values
 
-    def slabs(self, box: Box, rows: int | None, into: Array | None = None) -> Iterator[Slab]:
-        (key, _, _), *others = self.grid.overlaps(box)
-        if others or rows is None:
-            yield from super().slabs(box, rows, into)
+    def slabs(self, box: Box, rows: int | None) -> Iterator[Slab]:
+        if rows is None:
+            yield from super().slabs(box, rows)
             return
-        buffer = np.empty((min(rows, extent(box)[0]), *extent(box)[1:]), self.dtype)
-        with self._stream(key) as fill:
-            for start in range(box[0].start, box[0].stop, rows):
-                slab = (slice(start, min(start + rows, box[0].stop)), *box[1:])
-                values = buffer[: extent(slab)[0]] if into is None else into[slab]
-                fill(values)
+        (part,), boxes = self.grid.overlaps(box), self.cut(box, rows)
+        buffer = self.empty(boxes[0])
+        with self._stream(part.key) as fill:
+            for slab in boxes:
+                fill(values := buffer[: extent(slab)[0]])
                 yield Slab(slab, values)
 
     @contextmanager
@@ -146,10 +147,6 @@ class ChunkFiles(Store):
         # Chunks at the edges are stored padded to the full shape.
         direct = out.shape[1:] == self.chunk[1:] and out.flags.c_contiguous
         rows = out if direct else np.empty((len(out), *self.chunk[1:]), self.dtype)
-        wanted = rows.reshape(-1).view(np.uint8).data
-        while wanted:
-            if not (received := stream.readinto(wanted[: 2**22])):
-                raise EOFError("it ends early")
-            wanted = wanted[received:]
+        read_exactly(stream, rows)
         if not direct:
             out[...] = rows[tuple(map(slice, out.shape))]

@@ -1,0 +1,141 @@
+"""Copies of a store that make later reads cheap: in memory, or in temporary files."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import dask
+import numpy as np
+
+from bigpca.blocks import Array
+from bigpca.errors import BigPCAError, size_text
+from bigpca.stores.base import Slab, Store
+from bigpca.stores.grid import Box, Grid, Shape, extent, within
+from bigpca.stores.memory import InMemory
+from bigpca.stores.raw import read_box
+
+_PATIENCE = 0.03  # Seconds.
+
+
+class Kept(InMemory):
+    """A copy in memory, written in any boxes and read in any others."""
+
+    def __init__(self, grid: Grid, dtype: np.dtype[Any]) -> None:
+        self.grid, self.dtype, self.at = Grid.regular(grid.shape), dtype, None
+
+    def create(self) -> None:
+        self.array = np.empty(self.shape, self.dtype)
+
+    def write(self, slab: Slab) -> None:
+        self.array[slab.box] = slab.values
+
+
+class Keeping(Store):
+    """A store that keeps the boxes it reads, and serves them again in the same slabs.
+
+    On some virtual machines, touching fresh memory takes several times as long as decoding a local file.
+    There it stops keeping, which changes the time and never the result.
+    """
+
+    def __init__(self, source: Store) -> None:
+        self.source, self.grid, self.dtype = source, source.grid, source.dtype
+        self._copy = Kept(source.grid, source.dtype)
+        self._copy.create()
+        self._boxes: set[tuple[tuple[int, int], ...]] = set()
+        self._grid: Grid | None = None
+        self._whole, self._worthwhile = False, True
+
+    def expect(self, grid: Grid) -> None:
+        """Say which boxes the next pass asks for. Once all of one grid are kept, any other can be served."""
+        if grid != self._grid:
+            self._whole |= self._grid is not None and len(self._boxes) == self._grid.n_boxes
+            self._grid, self._boxes = grid, set()
+
+    def read(self, box: Box) -> Array:
+        return self.source.read(box)
+
+    def footprint(self, slab: Shape) -> int:
+        return self.source.footprint(slab)
+
+    def slabs(self, box: Box, rows: int | None) -> Iterator[Slab]:
+        key = tuple((span.start, span.stop) for span in box)
+        if self._whole or key in self._boxes:
+            yield from (Slab(part, self._copy.read(part)) for part in self.source.cut(box, rows))
+            return
+        lost, started = 0.0, perf_counter()
+        for slab in self.source.slabs(box, rows):
+            if self._worthwhile:
+                read = perf_counter()
+                self._copy.write(slab)
+                lost += (perf_counter() - read) - (read - started)
+                if self.source.quick and lost > _PATIENCE:
+                    self._worthwhile = False
+            yield slab
+            del slab  # Or it would stay in memory while the next is read.
+            started = perf_counter()
+        if self._worthwhile:
+            self._boxes.add(key)
+
+
+class Scratch(Store):
+    """A temporary copy on disk, written in the boxes of one grid and read in any others.
+
+    Each box has a file, so that no two tasks write to one. The files go when the object that
+    created the folder does, or when Python exits.
+    """
+
+    def __init__(self, grid: Grid, dtype: np.dtype[Any]) -> None:
+        self.files, self.grid, self.dtype = grid, Grid.regular(grid.shape), dtype
+
+    def create(self) -> None:
+        parent, size = (
+            Path(dask.config.get("temporary-directory", None) or tempfile.gettempdir()),
+            self.size_of(self.shape),
+        )
+        try:
+            if (free := shutil.disk_usage(parent).free) < size:
+                raise OSError(f"only {size_text(free)} is free")
+            self.folder = Path(tempfile.mkdtemp(prefix="bigpca-", dir=parent)).absolute()
+        except OSError as error:
+            raise self._failure(parent, error) from error
+        self.remove = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "remove"}
+
+    def write(self, slab: Slab) -> None:
+        """Store a whole box, or the next rows of one."""
+        (part,) = self.files.overlaps(slab.box)
+        first = slab.box[0].start - part.chunk[0].start
+        try:
+            with self._path(part.key).open("r+b" if first else "wb") as file:
+                file.seek(self.size_of((first, *extent(part.chunk)[1:])))
+                file.write(np.ascontiguousarray(slab.values, self.dtype).reshape(-1).view(np.uint8).data)
+        except OSError as error:
+            raise self._failure(self.folder.parent, error) from error
+
+    def read(self, box: Box) -> Array:
+        values = self.empty(box)
+        try:
+            for key, chunk, shared in self.files.overlaps(box):
+                read_box(self._path(key), 0, extent(chunk), within(shared, chunk), values[within(shared, box)])
+        except (OSError, EOFError) as error:
+            raise self._failure(self.folder.parent, error) from error
+        return values
+
+    def footprint(self, slab: Shape) -> int:
+        return self.size_of(slab) + min(self.size_of(slab), self.size_of(self.files.largest))
+
+    def _path(self, key: Shape) -> Path:
+        return self.folder / ".".join(map(str, key))
+
+    def _failure(self, parent: Path, cause: Exception) -> BigPCAError:
+        return BigPCAError(
+            f"The data's chunks run across the way it must be read, so it needs a temporary copy of "
+            f"{size_text(self.size_of(self.shape))} in {parent}, which failed: {cause}. Set DASK_TEMPORARY_DIRECTORY "
+            "to a folder that has room and that every worker sees, or raise memory=."
+        )
