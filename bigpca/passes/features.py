@@ -64,6 +64,7 @@ def describe(moments: Moments, scaling: Scaling, matrix: Matrix) -> Features:
     dtype = matrix.store.dtype
     stored = max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
     noise = moments.n * (stored * moments.mean * weights) ** 2 + (stored**2 + (100 * EPSILON) ** 2) * squares
+    noise *= max(matrix.shape) / moments.n  # A singular value of noise grows with the longer side.
     center = moments.mean if scaling.center else 0.0
     scale = np.where(weights > 0, np.sqrt(variance), 1.0) if scaling.scale else 1.0
     center, scale, variance = (np.where(masked, np.nan, values) for values in (center, scale, variance))

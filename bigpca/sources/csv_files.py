@@ -10,7 +10,7 @@ import pandas as pd
 
 from bigpca.errors import BigPCAError, BudgetError, listing, size_text, warn
 from bigpca.matrix import Source
-from bigpca.sources.csv_layout import Layout, LayoutError, find_layout
+from bigpca.sources.csv_layout import GAPS, Layout, LayoutError, find_layout
 from bigpca.sources.frames import from_frame
 from bigpca.sources.request import Request
 from bigpca.stores import InMemory
@@ -76,13 +76,15 @@ def _parse(file: TextIO, layout: Layout) -> pd.DataFrame:
             skipinitialspace=True,
             names=range(layout.width),
             index_col=False,
-            converters=None if layout.names is None else {layout.names: str.strip},
+            dtype=None if layout.names is None else {layout.names: object},
+            keep_default_na=False,  # NA is a name too.
+            na_values={column: GAPS for column in range(layout.width) if column != layout.names},
         )
 
 
 def _label(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     """Take the names out of the cells, and drop the rows and columns that have neither name nor values."""
-    names = None if layout.names is None else frame.pop(layout.names)
+    names = None if layout.names is None else frame.pop(layout.names).fillna("").str.strip()
     filled = frame.notna().to_numpy()
     rows, columns = filled.any(axis=1), filled.any(axis=0)
     header = None if layout.header is None else pd.Index(layout.header)[frame.columns]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # In a tie the first wins: "1,5;2,5" has decimal commas.
 _CELLS_SEEN = 50
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
-_GAP = re.compile(r"|#?n/?a|nan|null", re.IGNORECASE)
+GAPS = {"", "NA", "N/A", "#N/A", "NaN", "NAN", "NULL", "None", "<NA>", "na", "n/a", "nan", "null"}
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id|index|name|sample|gene|geneid|entrez(id)?|probe|unnamed: 0)|.*[a-z]I[Dd]")
 
@@ -85,7 +85,7 @@ def _numbers(rows: Sequence[_Row]) -> int:
 
 
 def _is_value(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell) or _GAP.fullmatch(cell))
+    return cell in GAPS or bool(_NUMBER.fullmatch(cell))
 
 
 def _mostly_text(cells: Sequence[str]) -> bool:

@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import dask
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from bigpca.planning import plan, route
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not DATA.is_dir():
+        pytest.skip("the folder of real data files is absent")
+    return DATA
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def tiny_tiles(monkeypatch):
+    """Send small data down the paths of large data: several threads, many boxes, many tiles."""
+    monkeypatch.setattr(route, "_SMALL", 0)
+    monkeypatch.setattr(route, "_SHRINKS", (1024,))
+    monkeypatch.setattr(route, "_box_bytes", lambda store, summary: 0)
+    with dask.config.set(num_workers=3):
+        yield
+
+
+@pytest.fixture
+def via_scratch(monkeypatch, tiny_tiles, tmp_path):
+    """Make every job copy its data to disk first. Gives the folder in which it does."""
+    monkeypatch.setattr(route, "_in_memory", lambda *arguments: [])
+    (folder := tmp_path / "scratch").mkdir()
+    with dask.config.set({"temporary-directory": str(folder)}):
+        yield folder
+
+
+@pytest.fixture
+def eager_float32(monkeypatch):
+    """Let small data start in float32."""
+    monkeypatch.setattr(plan, "_WORTH_FLOAT32", 0)

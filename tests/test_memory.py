@@ -1,0 +1,72 @@
+"""``memory=`` holds as resident memory, measured in a fresh process on data several times the budget."""
+
+import shutil
+import subprocess
+import sys
+
+import h5py
+import numcodecs
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+
+SCRIPT = """
+import re, dask.array as da, numpy as np, h5py, netCDF4, xarray as xr, bigpca
+from pathlib import Path
+
+def resident(field):
+    return 1024 * int(re.search(field + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
+
+pca, project, moments = bigpca.pca, bigpca.project, bigpca.moments
+fitted = pca(np.random.default_rng(0).random((600, 500)), 5)
+data = {data}
+Path("/proc/self/clear_refs").write_text("5")
+before = resident("VmRSS")
+{call}
+print(resident("VmHWM") - before)
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """240 MB of values in several forms."""
+    folder = tmp_path_factory.mktemp("large")
+    x = np.random.default_rng(0).random((120_000, 500), np.float32)
+    zarr.create_array(folder / "rows.zarr", data=x, chunks=(40_000, 500))
+    zarr.create_array(folder / "wide.zarr", data=x.reshape(500, -1), chunks=(50, 120_000), compressors=None)
+    zarr.create_array(folder / "small.zarr", data=x, chunks=(2000, 500), zarr_format=2, compressors=numcodecs.Blosc())
+    zarr.create_array(folder / "sharded.zarr", data=x, chunks=(2000, 250), shards=(40_000, 500))
+    np.save(folder / "x.npy", x)
+    with h5py.File(folder / "x.h5", "w") as file:
+        file.create_dataset("x", data=x, chunks=(4000, 100))
+    xr.DataArray(x.reshape(500, 300, 400), name="t").to_netcdf(folder / "cube.nc", unlimited_dims=["dim_0"])
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize(
+    ("data", "call", "megabytes"),
+    [
+        ("'rows.zarr'", "pca(data, 10, memory=M)", 60),
+        ("'rows.zarr'", "pca(data, 300, memory=M, out='pcs.zarr')", 100),
+        ("'rows.zarr'", "pca(data, 10, memory=M, solver='tsqr')", 60),
+        ("'rows.zarr'", "pca(data, 10, memory=M, transpose=True)", 80),
+        ("'rows.zarr'", "project(fitted, data, memory=M)", 40),
+        ("'wide.zarr'", "pca(data, 10, memory=M, scale=True)", 80),
+        ("'wide.zarr'", "moments(data, memory=M)", 80),
+        ("'small.zarr'", "pca(data, 10, memory=M)", 60),
+        ("'sharded.zarr'", "pca(data, 10, memory=M)", 80),
+        ("da.from_zarr('small.zarr')", "pca(data, 10, memory=M)", 80),
+        ("'x.npy'", "pca(data, 10, memory=M, features=range(0, 500, 2))", 50),
+        ("np.load('x.npy')", "pca(data, 10, memory=M)", 40),
+        ("'x.h5'", "pca(data, 10, memory=M)", 80),
+        ("'cube.nc'", "pca(data, 10, memory=M)", 160),
+    ],
+)
+def test_the_budget_holds(data, call, megabytes, folder):
+    script = SCRIPT.format(data=data, call=call.replace("=M", f"='{megabytes}MB'"))
+    growth = subprocess.run([sys.executable, "-c", script], cwd=folder, check=True, stdout=subprocess.PIPE).stdout
+    assert int(growth) <= megabytes * 1e6

@@ -1,0 +1,98 @@
+"""Tables as people save them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import bigpca
+from tests.oracle import assert_pca
+
+CLEAN = "name,a,b,c\nAnn Lee,1.5,2,3\nNA,4,5.25,7\n007,7,1,-2e-1\nD,0,3,3\n"
+VALUES = np.array([[1.5, 2, 3], [4, 5.25, 7], [7, 1, -0.2], [0, 3, 3]])
+SAVINGS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "aligned": CLEAN.replace("Ann Lee", '"Ann Lee"').replace(",", "   "),
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "title": "Results of 2020, run 3\n\n" + CLEAN,
+    "padded title": "Results,,,\n,,,\n" + CLEAN,
+    "comment": "# made by a, b, c, d\n" + CLEAN,
+    "empty rows": CLEAN.replace("\nNA", "\n\n,,,\nNA") + ",,,\n\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "empty corner": CLEAN.replace("name", '""'),
+    "R's short header": CLEAN.replace("name,", ""),
+}
+
+
+@pytest.fixture
+def fit(tmp_path):
+    def run(text, **options):
+        (tmp_path / "table.CSV").write_bytes(text.encode())
+        return bigpca.pca(tmp_path / "table.CSV", **options)
+
+    return run
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_every_saving_gives_the_clean_result(saving, fit):
+    result = fit(SAVINGS[saving])
+    assert result.observation.values.tolist() == ["Ann Lee", "NA", "007", "D"]
+    assert result.feature.values.tolist() == ["a", "b", "c"]
+    assert_pca(result, VALUES)
+
+
+@pytest.mark.parametrize(
+    ("text", "features", "center"),
+    [
+        ("1,7\n3,5\n5,9\n", [0, 1], [3, 7]),
+        ("1,5;7\n2,5;5\n", [0, 1], [2, 6]),
+        ("a,b\n1,7\n3,5\n", ["a", "b"], [2, 6]),
+        ("a\n1\n3\n", ["a"], [2]),
+        ("0,1\n1,7\n3,5\n", ["0", "1"], [2, 6]),
+        (",10,30\nx,1,7\ny,3,5\n", ["10", "30"], [2, 6]),
+        ("gene_id,a,b\n7157,1,7\n4609,3,5\n", ["a", "b"], [2, 6]),
+        (",a,b\n0,1,7\n1,3,5\n", ["a", "b"], [2, 6]),
+        ("400,410,420,430\n1,7,1,1\n3,5,1,1\n", ["400", "410", "420", "430"], [2, 6, 1, 1]),
+        ("x,a\nu,1\nv,3\n", ["a"], [2]),
+    ],
+)
+def test_headers_and_row_names_are_told_from_values(text, features, center, fit):
+    result = fit(text)
+    assert result.feature.values.tolist() == features
+    assert_allclose(result.center, center)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("5.25", "5.2x"), "'b' has '5.2x' in row 'NA'"),
+        (CLEAN.replace("5.25", ""), "1 missing.*observation NA, feature b"),
+        (CLEAN + "E,1,2\n", "1 missing"),
+        (CLEAN + "E,1,2,3\n" * 300 + "F,1,2,3,4\n", "one cell for each column"),
+        ("x,1,9\ny,3,5\nz,4,4\n", "header or the first observation"),
+        ("n\ta\nx\t1,234\ny\t12\n", "decimals or thousands"),
+        ("n;a\nx;1.234\ny;12\n", "decimals or thousands"),
+        ("a,b\n", "no numbers"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::bigpca.BigPCAWarning")
+def test_doubt_is_an_error(text, message, fit):
+    with pytest.raises(bigpca.BigPCAError, match=message):
+        fit(text)
+
+
+def test_repeated_names_are_made_unique(fit):
+    with pytest.warns(bigpca.BigPCAWarning, match="'x'"):
+        result = fit("n,a\nx,1\nx,2\nx-1,4\n")
+    assert result.observation.values.tolist() == ["x", "x-2", "x-1"]
+
+
+def test_a_table_past_the_budget_is_refused_before_parsing(fit):
+    text = "a,b\n" + "1,2\n3,5\n" * 50_000
+    with pytest.raises(bigpca.errors.BudgetError, match="parsed whole") as refusal:
+        fit(text, memory="10MB")
+    assert fit(text, memory=refusal.value.needed).attrs["n_observations"] == 100_000
