@@ -48,7 +48,8 @@ def test_fit_counts(flags, count, run, table):
 def test_fit_passes_its_flags_on(run, table, tmp_path):
     (tmp_path / "genes.txt").write_text("\n".join(table.columns[:20]))
     printed = run(
-        "fit x.csv -o pcs.zarr --transpose --observations @genes.txt --scale --no-center --ddof 0 --solver tsqr --progress"
+        "fit x.csv -o pcs.zarr --transpose --observations @genes.txt "
+        "--scale --no-center --ddof 0 --solver tsqr --progress"
     )
     result = bigpca.open_result("pcs.zarr")
     assert result.attrs["solver"] == "tsqr"

@@ -22,5 +22,6 @@ PAGES = [path for path in sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("notebooks
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_examples(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "assert " in (code := code_of(path))
+    code = code_of(path)
+    assert "assert " in code
     exec(compile(code, path.name, "exec"), {})

@@ -85,6 +85,12 @@ def test_doubt_is_an_error(text, message, fit):
         fit(text)
 
 
+def test_a_row_of_totals_is_left_out(fit):
+    with pytest.warns(bigpca.BigPCAWarning, match="'Total', is the sum"):
+        assert_pca(fit(CLEAN + "Total,12.5,11.25,12.8\n"), VALUES)
+    assert fit(CLEAN + "Total,1,2,3\n").attrs["n_observations"] == 5
+
+
 def test_repeated_names_are_made_unique(fit):
     with pytest.warns(bigpca.BigPCAWarning, match="'x'"):
         result = fit("n,a\nx,1\nx,2\nx-1,4\n")

@@ -1,11 +1,13 @@
 """CSV and TSV files, which are parsed whole."""
 
+import re
 import warnings
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
 import pandas as pd
 
 from bigpca.errors import BigPCAError, BudgetError, listing, size_text, warn
@@ -16,6 +18,7 @@ from bigpca.sources.request import Request
 from bigpca.stores import InMemory
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat")
+_TOTAL = re.compile(r"((grand )?totals?|sum|all)?:?", re.IGNORECASE)
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 500_000
 
 
@@ -27,7 +30,7 @@ def open_path(path: Path, request: Request) -> Source:
             layout = find_layout(lines)
             parsing = _check_budget(path, lines[layout.skip :], layout.width, request.memory)
             file.seek(0)
-            frame = _label(_parse(file, layout), layout)
+            frame = _without_total(_label(_parse(file, layout), layout))
     except UnicodeDecodeError as error:
         raise BigPCAError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
     except LayoutError as error:
@@ -94,6 +97,17 @@ def _label(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     frame.index = pd.RangeIndex(len(frame)) if names is None else _unique(pd.Index(names[rows]), "row")
     frame.columns = pd.RangeIndex(frame.shape[1]) if header is None else _unique(header[columns], "column")
     return frame
+
+
+def _without_total(frame: pd.DataFrame) -> pd.DataFrame:
+    """A spreadsheet's closing row of sums would become the first component."""
+    if len(frame) < 3 or not _TOTAL.fullmatch(name := str(frame.index[-1])):
+        return frame
+    numbers = frame.select_dtypes("number")
+    if not np.allclose(numbers.iloc[:-1].sum(), numbers.iloc[-1], rtol=1e-3):
+        return frame
+    warn(f"The table's last row, {name!r}, is the sum of the others, and was left out.")
+    return frame.iloc[:-1]
 
 
 def _unique(names: pd.Index, noun: str) -> pd.Index:
