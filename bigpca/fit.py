@@ -1,5 +1,6 @@
 """The pipeline: open, plan, solve, label, store."""
 
+import inspect
 import json
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from bigpca.options import Options
 from bigpca.passes import Reader, Solution, open_matrix, solve
 from bigpca.paths import PathLike
 from bigpca.planning import Plan, Planner
-from bigpca.result import FORMAT, FORMAT_VERSION, Labeller, open_scores, writing
+from bigpca.result import FORMAT, FORMAT_VERSION, Labeller, check_output, open_scores, writing
 
 
 def pca(
@@ -109,12 +110,15 @@ def plan(data: Any, n_components: int | float | None = None, **options: Any) -> 
     >>> result.solver, result.reads, result.peak <= result.memory
     ('gram', 2, True)
     """
+    inspect.signature(pca).bind(data, n_components, **options)  # A TypeError for what pca does not take.
     return make_plan(data, Options(n_components, **options))
 
 
 def make_plan(data: Any, options: Options) -> Plan:
     matrix, engine = open_matrix(data, options)
     planner = Planner(matrix, options, engine.resources)
+    if options.out is not None:
+        check_output(options.out, options.overwrite, matrix.paths)
     return planner.first(planner.methods())
 
 
@@ -124,7 +128,7 @@ def fit(data: Any, options: Options) -> xr.Dataset:
     with Reader(matrix, engine) as reader:
         if options.out is None:
             return _result(solve(reader, planner, None), matrix, labeller, options)
-        with writing(options.out, options.overwrite, matrix.path) as writer:
+        with writing(options.out, options.overwrite, matrix.paths) as writer:
             solution = solve(reader, planner, partial(writer.scores, labeller.observation_dim))
             writer.write(result := _result(solution, matrix, labeller, options))
     return result.assign(scores=open_scores(options.out)) if options.scores and "scores" not in result else result
@@ -159,7 +163,7 @@ def _result(solution: Solution, matrix: Matrix, labeller: Labeller, options: Opt
     }
     dims = [*labeller.feature_dims, *([labeller.observation_dim] if options.scores else [])]
     result = labeller.dataset(variables, dims, attrs)
-    result.encoding["input"] = matrix.path  # So that saving the result will not replace it.
+    result.encoding["inputs"] = matrix.paths  # So that saving the result will not replace it.
     return result
 
 

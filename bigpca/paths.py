@@ -4,7 +4,7 @@ import difflib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,7 +19,12 @@ def local_path(name: PathLike) -> Path:
     text = os.fspath(name).removeprefix("file://")
     if "://" in text:
         raise BigPCAError("bigpca takes local paths, not URLs. Open a remote input with zarr or xarray, and pass that.")
-    return Path(text).expanduser().absolute()
+    try:
+        path = Path(text).expanduser().absolute()
+        path.exists()
+    except (OSError, RuntimeError) as error:
+        raise BigPCAError(f"{text} is not a usable path: {error}. Check it.") from error
+    return path
 
 
 def existing_path(name: PathLike) -> Path:
@@ -31,10 +36,11 @@ def existing_path(name: PathLike) -> Path:
     raise BigPCAError(f"{path} does not exist. " + (f"Did you mean {close[0]}?" if close else "Check the path."))
 
 
-def check_apart(target: Path, source: Path | None) -> None:
-    """Refuse an output that is the input, holds it, or lies inside it."""
-    if source is not None and (target.is_relative_to(source := source.resolve()) or source.is_relative_to(target)):
-        raise BigPCAError(f"Writing to {target} would change the input, {source}. Choose another output path.")
+def check_apart(target: Path, sources: Iterable[Path]) -> None:
+    """Refuse an output that is an input, holds one, or lies inside one."""
+    for source in map(Path.resolve, sources):
+        if target.is_relative_to(source) or source.is_relative_to(target):
+            raise BigPCAError(f"Writing to {target} would change the input, {source}. Choose another output path.")
 
 
 @contextmanager

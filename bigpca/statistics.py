@@ -1,6 +1,5 @@
 """Statistics of the features, from one read of the data."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from bigpca.errors import BigPCAError, counted
 from bigpca.options import Options
 from bigpca.passes import Reader, check_gaps, open_matrix
 from bigpca.passes.moments import summarise
-from bigpca.planning import Demand, best_route
+from bigpca.planning import plan_moments
 from bigpca.result import Labeller
 
 
@@ -43,13 +42,8 @@ def moments(
         raise BigPCAError(
             f"{counted(n, 'observation')} cannot give a variance with ddof={ddof}. Give more, or lower ddof."
         )
-    outputs = 100 * p + 32 * math.prod(matrix.labels.feature_sizes.values())
-    demands = [
-        Demand(True, "float64", summary=48 * p, accumulating=100 * p, throughout=outputs),
-        Demand(False, "float64", per_entry=150, throughout=outputs),
-    ]
     with Reader(matrix, engine) as reader:
-        reader.follow(best_route(matrix, demands, engine.resources))
+        reader.follow(plan_moments(matrix, engine.resources))
         summary, _ = summarise(reader)
     masked = check_gaps(summary, matrix.labels)
     variance = np.where(masked, np.nan, summary.m2 / (n - ddof))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from bigpca.planning import plan, route
+from bigpca.planning import plan, route, search
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -30,8 +30,8 @@ def rng():
 @pytest.fixture
 def tiny_tiles(monkeypatch):
     """Send small data down the paths of large data: several threads, many boxes, many tiles."""
-    monkeypatch.setattr(route, "_SMALL", 0)
-    monkeypatch.setattr(route, "_SHRINKS", (1024,))
+    monkeypatch.setattr(search, "_SMALL", 0)
+    monkeypatch.setattr(search, "_SHRINKS", (1024,))
     monkeypatch.setattr(route, "_box_bytes", lambda store, summary: 0)
     with dask.config.set(num_workers=3):
         yield
@@ -40,7 +40,7 @@ def tiny_tiles(monkeypatch):
 @pytest.fixture
 def via_scratch(monkeypatch, tiny_tiles, tmp_path):
     """Make every job copy its data to disk first. Gives the folder in which it does."""
-    monkeypatch.setattr(route, "_in_memory", lambda *arguments: [])
+    monkeypatch.setattr(search, "_in_memory", lambda *arguments: [])
     (folder := tmp_path / "scratch").mkdir()
     with dask.config.set({"temporary-directory": str(folder)}):
         yield folder

@@ -97,7 +97,12 @@ def test_null_components_do_not_escalate(shape, dtype, scores, rng, eager_float3
 @each_way
 def test_a_tiny_component_is_not_taken_for_null(shape):
     result = bigpca.pca(with_spectrum(*shape, [1, 0.5, 1e-9]), 5)
-    assert_allclose(result.singular_values, [1, 0.5, 1e-9, 0, 0], rtol=1e-6)
+    assert_allclose(result.singular_values, [1, 0.5, 1e-9, 0, 0], atol=1e-15)
+
+
+def test_a_component_at_the_precision_of_the_input_keeps_its_variance(rng):
+    x = np.column_stack([rng.normal(size=(1000, 2)) * [1e6, 1e3], 1e7 + rng.integers(-1, 2, 1000)]).astype("f4")
+    assert_allclose(bigpca.pca(x).explained_variance, variances(x), rtol=1e-6)
 
 
 def test_features_in_very_different_units(rng):

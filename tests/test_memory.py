@@ -21,7 +21,6 @@ def resident(field):
     return 1024 * int(re.search(field + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
 
 pca, project, moments = bigpca.pca, bigpca.project, bigpca.moments
-fitted = pca(np.random.default_rng(0).random((600, 500)), 5)
 data = {data}
 Path("/proc/self/clear_refs").write_text("5")
 before = resident("VmRSS")
@@ -54,14 +53,16 @@ def folder(tmp_path_factory):
         ("'rows.zarr'", "pca(data, 300, memory=M, out='pcs.zarr')", 100),
         ("'rows.zarr'", "pca(data, 10, memory=M, solver='tsqr')", 60),
         ("'rows.zarr'", "pca(data, 10, memory=M, transpose=True)", 80),
-        ("'rows.zarr'", "project(fitted, data, memory=M)", 40),
+        ("pca(np.eye(500), 5)", "project(data, 'rows.zarr', memory=M)", 40),
         ("'wide.zarr'", "pca(data, 10, memory=M, scale=True)", 80),
         ("'wide.zarr'", "moments(data, memory=M)", 80),
         ("'small.zarr'", "pca(data, 10, memory=M)", 60),
         ("'sharded.zarr'", "pca(data, 10, memory=M)", 80),
-        ("da.from_zarr('small.zarr')", "pca(data, 10, memory=M)", 80),
+        ("da.from_zarr('small.zarr') + 1", "pca(data, 10, memory=M)", 80),
         ("'x.npy'", "pca(data, 10, memory=M, features=range(0, 500, 2))", 50),
         ("np.load('x.npy')", "pca(data, 10, memory=M)", 40),
+        ("np.load('x.npy', mmap_mode='r+')[1:]", "pca(data, 10, memory=M)", 50),
+        ("np.ma.masked_greater(np.load('x.npy'), 2)", "pca(data, 10, memory=M)", 50),
         ("'x.h5'", "pca(data, 10, memory=M)", 80),
         ("'cube.nc'", "pca(data, 10, memory=M)", 160),
     ],

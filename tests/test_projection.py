@@ -28,6 +28,7 @@ def test_new_rows_use_the_fitted_centre_and_are_matched_by_name(table, result):
         assert scores[scores.dims[0]].values.tolist() == list(new.index)
         assert_allclose(scores, expected)
     assert_allclose(bigpca.project(result, new.to_numpy()), expected)
+    assert_allclose(bigpca.project(result, pd.DataFrame(new.to_numpy())), expected)
     assert_allclose(bigpca.project(result.sel(component=[3, 1]), new), expected[:, [2, 0]])
     assert_allclose(bigpca.project(result, new[:1]), expected[:1])
 
@@ -41,6 +42,24 @@ def test_fields_are_matched_along_each_dimension(rng):
     scores = bigpca.project(result, turned.assign_coords(lat=turned.lat.astype("f4")))
     assert scores.dims == ("day", "component")
     assert_allclose(scores, result.scores)
+
+
+def test_position_is_not_trusted_against_other_coordinates(rng):
+    plane = xr.DataArray(rng.normal(size=(9, 3, 3)), {"lat": (("y", "x"), rng.random((3, 3)))}, ("time", "y", "x"))
+    result = bigpca.pca(plane, 2)
+    assert_allclose(bigpca.project(result, plane.transpose("time", "x", "y").rename(y="row")), result.scores)
+    with pytest.raises(BigPCAError, match="'lat' differs"):
+        bigpca.project(result, plane[:, ::-1])
+    with pytest.raises(BigPCAError, match="no names"):
+        bigpca.project(bigpca.pca(rng.normal(size=(9, 5))), np.ones((5, 9)))
+
+
+@pytest.mark.parametrize("columns", [pd.date_range("2020", periods=4, tz="Asia/Tokyo"), ["a", None, 3, "d"]])
+def test_a_saved_result_still_knows_its_features(columns, table, tmp_path):
+    table = table.set_axis(columns, axis=1)
+    bigpca.pca(table, 2, out=tmp_path / "pcs.zarr")
+    result = bigpca.open_result(tmp_path / "pcs.zarr")
+    assert_allclose(bigpca.project(result, table.iloc[:, ::-1]), result.scores)
 
 
 def test_mismatched_data_is_refused(table, result):
@@ -79,6 +98,7 @@ def test_reconstruct(table, result):
     u, s, vt = np.linalg.svd(z, full_matrices=False)
     expected = (u[:, :2] * s[:2]) @ vt[:2] * table.std().to_numpy() + table.mean().to_numpy()
     assert_allclose(bigpca.reconstruct(whole, n_components=2), expected)
+    assert_allclose(bigpca.reconstruct(whole, whole.scores.to_pandas()[[2, 1]]), expected)
     assert_allclose(bigpca.reconstruct(whole, whole.scores.values[:, :2]), expected)
     assert_allclose(bigpca.reconstruct(whole, whole.scores.sel(observation="s4", component=[2, 1])), expected[4])
     assert bigpca.reconstruct(result, bigpca.project(result, table[25:])).observation[0] == "s25"

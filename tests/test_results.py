@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigpca
 from bigpca import BigPCAError
-from bigpca.result import storage
+from bigpca.result import storage, stored_scores
 from tests.oracle import assert_pca
 
 
@@ -166,6 +167,35 @@ def test_nothing_else_is_ever_replaced(x, out, tmp_path):
     with pytest.raises(BigPCAError, match="fitted result"):
         bigpca.project(bigpca.open_result(out), x, out=out, overwrite=True)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_lazy_inputs_and_added_arrays_are_not_replaced(x, out, monkeypatch):
+    monkeypatch.setattr(stored_scores, "_SMALL", 0)
+    result = bigpca.pca(x, 2, out=out)
+    for source in (da.from_zarr(out / "scores") + 1, result.scores * 2, xr.open_zarr(out).scores * 2):
+        with pytest.raises(BigPCAError, match="would change the input"):
+            bigpca.pca(source, 1, out=out, overwrite=True)
+    with pytest.raises(BigPCAError, match="inside the result"):
+        bigpca.pca(x, 1, out=out / "scores" / "inner")
+    zarr.open_group(out).create_array("umap", data=x)
+    with pytest.raises(BigPCAError, match="'umap'"):
+        bigpca.plan(x, 1, out=out, overwrite=True)
+
+
+def test_scores_never_come_from_another_result(x, out, monkeypatch):
+    small = bigpca.pca(x, 2, out=out)
+    monkeypatch.setattr(stored_scores, "_SMALL", 0)
+    large = bigpca.open_result(out)
+    latest = bigpca.pca(2 * x, 2, out=out, overwrite=True)
+    assert_pca(small, x)
+    with pytest.raises(BigPCAError, match="was replaced"):
+        large.load()
+    (out / "scores/c/0/0").write_bytes(b"short")
+    with pytest.raises(BigPCAError, match="chunk 0/0"):
+        latest.load()
+    shutil.rmtree(out)
+    with pytest.raises(BigPCAError, match="removed"):
+        latest.load()
 
 
 def test_only_whole_results_of_a_known_version_open(x, out, tmp_path):

@@ -93,7 +93,9 @@ def test_a_damaged_chunk_behind_dask_is_named(x, tmp_path):
     zarr.create_array(tmp_path / "x.zarr", data=x, chunks=(20, 9))
     (tmp_path / "x.zarr/c/2/0").write_bytes(b"damaged")
     with pytest.raises(BigPCAError, match=r"chunk \(2, 0\)"):
-        bigpca.pca(da.from_zarr(tmp_path / "x.zarr"))
+        bigpca.pca(da.from_zarr(tmp_path / "x.zarr") + 1)
+    with pytest.raises(BigPCAError, match=r"chunk c/2/0 of .*x\.zarr"):
+        bigpca.pca(da.from_zarr(str(tmp_path / "x.zarr")))
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -181,11 +183,49 @@ def test_hdf5(layout, x, tmp_path, tiny_tiles):
     assert result.feature[8] == "g8"
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_array_without_dimension_names_does_not_hide_the_rest(version, field, tmp_path):
+    field.to_zarr(path := tmp_path / "f.zarr", zarr_format=version, encoding={"sst": PACKED})
+    expected = xr.open_zarr(path).sst.load()
+    zarr.open_group(path).create_array("extra", data=np.arange(3))
+    assert_field(bigpca.pca(path, 3), expected)
+    alone = bigpca.pca(shutil.copytree(path / "sst", tmp_path / "alone"), 3)
+    assert_pca(alone, expected.values[:, expected[0].notnull().values])
+
+
+@pytest.mark.parametrize("form", ["nc", "h5", "zarr"])
+@pytest.mark.parametrize("attrs", [{"missing_value": -9999.0}, {"valid_range": [0, 50]}, {"valid_min": 0}])
+def test_marked_gaps_are_never_read_as_values(form, attrs, x, tmp_path):
+    path, stored = tmp_path / f"x.{form}", np.column_stack([x, np.full(70, -9999)]).astype("f4")
+    if form == "nc":
+        xr.DataArray(stored, name="x", attrs=attrs).to_netcdf(path, encoding={"x": {"_FillValue": None}})
+    elif form == "h5":
+        with h5py.File(path, "w") as file:
+            file.create_dataset("x", data=stored).attrs.update(attrs)
+    else:
+        zarr.create_array(path, data=stored, attributes=attrs)
+    result = bigpca.pca(path)
+    assert result.center[9].isnull()
+    assert_pca(result, stored[:, :9])
+
+
+def test_unwritten_packed_records_are_gaps(x, tmp_path):
+    with netCDF4.Dataset(tmp_path / "f.nc", "w") as file:
+        file.createDimension("time", 72)
+        file.createDimension("station", 9)
+        level = file.createVariable("level", "i2", ("time", "station"))
+        level.scale_factor = 0.01
+        level[:70] = x
+    with pytest.raises(BigPCAError, match="18 missing"):
+        bigpca.pca(tmp_path / "f.nc")
+
+
 def test_memory_maps(x, tmp_path):
     np.save(tmp_path / "x.npy", x)
     mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
     assert_pca(bigpca.pca(mapped), x)
     assert_pca(bigpca.pca(mapped[5:, 2:]), x[5:, 2:])
+    assert_pca(bigpca.pca(mapped[5:].T), x[5:].T)
     (tmp_path / "short.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:-8])
     with pytest.raises(BigPCAError, match=r"short\.npy"):
         bigpca.pca(tmp_path / "short.npy")

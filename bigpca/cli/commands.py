@@ -75,9 +75,9 @@ def fit_or_plan(
         overwrite=overwrite,
         progress=_shown(progress),
     )
-    if out is not None and Path(out).suffix.lower() in (".csv", ".tsv", ".parquet"):
+    if out is not None and Path(out).suffix.lower() in (".csv", ".tsv", ".parquet", ".nc", ".h5", ".npy", ".zip"):
         raise BigPCAError(
-            f"A result is a Zarr folder, not a table like {out}. Write one with -o NAME.zarr, then run export."
+            f"A result is a Zarr folder, not a file like {out}. Write one with -o NAME.zarr, then run export."
         )
     with connected(workers, scheduler):
         if planning:

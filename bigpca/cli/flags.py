@@ -12,7 +12,7 @@ _SUBSET = "Names with commas between them, @FILE with one name on each line, or 
 
 Input = Annotated[str, Argument(metavar="INPUT", help="A Zarr store, or a netCDF, HDF5, .npy, CSV or TSV file.")]
 Result = Annotated[str, Argument(metavar="RESULT", help="A result that `bigpca fit` wrote.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output. Other data is never replaced.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result or table at --out.")]
 
 Array = Annotated[str | None, Option(help="Which array, if the input holds several.", rich_help_panel=_INPUT)]
 Transpose = Annotated[bool, Option("--transpose", help="Rows are features, such as genes.", rich_help_panel=_INPUT)]

@@ -1,5 +1,6 @@
 """Parts of a result as CSV or Parquet, written a block of rows at a time."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import pairwise
@@ -15,6 +16,7 @@ from bigpca.paths import check_apart, local_path, replacing
 from bigpca.result import check_result, storable_names
 
 _BLOCK = 2**20  # Cells.
+_FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z) *[-=+@\t\r]")
 _VARIANCES = ["explained_variance", "explained_variance_ratio", "singular_values", "relative_error"]
 
 
@@ -28,7 +30,11 @@ def frames(result: xr.Dataset, table: str) -> Iterator[pd.DataFrame]:
 
 def by_component(array: xr.DataArray) -> Iterator[pd.DataFrame]:
     """A row for each observation or feature: its labels and annotations, then PC1, PC2 and so on."""
-    array = array.transpose(..., "component")
+    array = (array if "component" in array.dims else array.expand_dims("component")).transpose(..., "component")
+    if array.ndim < 2 or not array.size:
+        raise BigPCAError(
+            f"The {array.name} have shape {array.shape}, so there is no table to write. Export a whole result."
+        )
     columns, dims = [f"PC{number}" for number in array.component.values], array.dims[:-1]
     stacked = [dim for dim in dims if isinstance(array.indexes.get(dim), pd.MultiIndex)]
     array = array.reset_index(stacked)
@@ -64,8 +70,7 @@ def check_target(out: str, overwrite: bool, inputs: list[str]) -> None:
         raise BigPCAError(
             f"Cannot tell what kind of table {out} should be. End its name with one of {listing(WRITERS)}."
         )
-    for source in inputs:
-        check_apart(target, local_path(source))
+    check_apart(target, map(local_path, inputs))
     if target.exists() and not target.is_file():
         raise BigPCAError(f"{target} exists and is not a file, so it is never replaced. Choose another path.")
     if target.exists() and not overwrite:
@@ -81,7 +86,7 @@ def _write_text(separator: str, blocks: Iterable[pd.DataFrame], path: Path) -> N
 
 def _inert(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula; after an apostrophe, it is text."""
-    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def _write_parquet(blocks: Iterable[pd.DataFrame], path: Path) -> None:

@@ -32,22 +32,31 @@ class Resources(NamedTuple):
         return not self.workers
 
 
+def active_scheduler() -> Any:
+    """Dask's function that runs graphs. Asking Dask imports ``distributed``, so that is done only if one is set."""
+    return get_scheduler() if dask.config.get("scheduler", None) else dask.threaded.get
+
+
 def active_client() -> Any:
     """The ``distributed.Client`` that Dask would use, if any."""
-    owner = getattr(get_scheduler(), "__self__", None)
+    owner = getattr(active_scheduler(), "__self__", None)
     return owner if hasattr(owner, "scheduler_info") else None
 
 
 def find_resources(memory: int | None) -> Resources:
-    scheduler, client = get_scheduler(), active_client()
-    threads, available = dask.config.get("num_workers", None) or CPU_COUNT, _own_budget()
+    scheduler, client = active_scheduler(), active_client()
+    available, threads, _ = local_resources(None)
     if client is not None:
         return _cluster_resources(client, memory, available)
-    if scheduler in (None, dask.threaded.get):
+    if scheduler is dask.threaded.get:
         return Resources(memory or available, threads)
     if scheduler is dask.local.get_sync:
         return Resources(memory or available, 1)
     return Resources(memory or available // threads, 1, workers=threads)
+
+
+def local_resources(memory: int | None) -> Resources:
+    return Resources(memory or _own_budget(), dask.config.get("num_workers", None) or CPU_COUNT)
 
 
 def _cluster_resources(client: Any, memory: int | None, available: int) -> Resources:

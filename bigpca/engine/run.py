@@ -9,13 +9,12 @@ from typing import Any, TypeVar
 
 import dask.local
 import dask.threaded
-from dask.base import get_scheduler
 from dask.task_spec import Task, TaskRef
 from rich.console import Console
 from rich.progress import Progress
 
 from bigpca.engine.graph import Graph, Sweep, Work, add_merge_tree, map_graph
-from bigpca.engine.resources import Resources, active_client
+from bigpca.engine.resources import Resources, active_client, active_scheduler
 from bigpca.stores import Box, Slab, Store, extent
 
 Summary = TypeVar("Summary")
@@ -47,7 +46,7 @@ class Engine:
             graph, keys = map_graph(store, groups, Work(function, sweep.slab_rows, alone=False))
             root = add_merge_tree(graph, keys)
             if (client := active_client()) is None:
-                return get_scheduler()(graph, root)
+                return active_scheduler()(graph, root)
             return _run_on_cluster(client, graph, root, dict(zip(keys, sizes, strict=True)), advance)
 
     @contextmanager

@@ -28,7 +28,7 @@ class Source:
     names: tuple[str, ...] | None = None
     coords: xr.Dataset = field(default_factory=xr.Dataset)
     text: Mapping[int, str] = field(default_factory=dict)
-    path: Path | None = None
+    paths: tuple[Path, ...] = ()
     held: int = 0
 
     @property
@@ -69,7 +69,7 @@ def arrange(source: Source, axis: int, observations: Any = None, features: Any =
         Side(axes, tuple(shape[a] for a in axes), None if mask is None or mask.all() else np.flatnonzero(mask))
         for axes, mask in masks.items()
     )
-    return Matrix(source.store, rows, columns, _labels(source, rows, columns), source.path, source.held)
+    return Matrix(source.store, rows, columns, _labels(source, rows, columns), source.paths, source.held)
 
 
 def _numeric_columns(source: Source, mask: Array | None, row_subset: Any, argument: str) -> Array | None:

@@ -19,7 +19,8 @@ def subset_mask(subset: Any, argument: str, sizes: Mapping[str, int], coords: xr
         subset = _annotation(subset, argument, sizes, coords)
     if isinstance(subset, pd.Series) and pd.api.types.is_bool_dtype(subset) and len(sizes) == 1:
         subset = _series_mask(subset, next(iter(sizes)), coords)
-    values = np.asarray(list(subset) if isinstance(subset, set | frozenset) else subset)
+    listed = isinstance(subset, list | set | frozenset) and len(sizes) == 1
+    values = pd.Index(list(subset), tupleize_cols=False).to_numpy() if listed else np.asarray(subset)
     if values.dtype != bool:
         mask = _named(values, argument, sizes, coords)
     elif isinstance(subset, xr.DataArray) and set(subset.dims) <= set(sizes):
@@ -40,10 +41,18 @@ def positions_of(names: pd.Index, index: pd.Index) -> Array:
     """Where each name stands in an index without repeats, or -1. A name may be spelled as text, or as float32."""
     found = index.get_indexer(names)
     if (found < 0).any():
-        spelling = np.float32 if names.dtype.kind == index.dtype.kind == "f" else str
-        index, names = (pd.Index(labels.to_flat_index().astype(spelling)) for labels in (index, names))
+        index, names = spelled(index, names), spelled(names, index)
         found = np.where(found < 0, index.get_indexer(names), found) if index.is_unique else found
     return found
+
+
+def spelled(labels: pd.Index, others: pd.Index) -> pd.Index:
+    """Labels in a form that survives files and the command line."""
+    if labels.dtype.kind == others.dtype.kind == "f":
+        return labels.astype(np.float32)
+    labels = labels.to_flat_index().infer_objects()
+    labels = labels.tz_convert(None) if getattr(labels, "tz", None) else labels
+    return pd.Index(np.where(labels.isna(), "", labels.astype(str)))
 
 
 def _annotation(name: str, argument: str, sizes: Mapping[str, int], coords: xr.Dataset) -> Any:
@@ -52,7 +61,7 @@ def _annotation(name: str, argument: str, sizes: Mapping[str, int], coords: xr.D
         return coords[name]
     raise BigPCAError(
         f"{argument}={name!r} is not a True/False annotation of the {argument}"
-        f"{f' (they have {listing(flags)})' if flags else ''}. To select by name, give a list of names."
+        f"{f' (they have {listing(flags)})' if flags else ''}. To select by name, list several names."
     )
 
 
@@ -84,6 +93,8 @@ def _named(names: Array, argument: str, sizes: Mapping[str, int], coords: xr.Dat
         form = "a boolean mask over the field" if len(sizes) > 1 else "a list of names or a boolean mask"
         raise BigPCAError(f"{argument}= is not understood. Give {form}, or the name of a True/False annotation.")
     ((dim, size),) = sizes.items()
+    if names.dtype.kind in "iu" and len(names) == size > 2 and np.isin(names, (0, 1)).all():
+        raise BigPCAError(f"{argument}= is all zeros and ones, which could be names or a mask. Give True and False.")
     codes, labels = coords.indexes.get(dim, pd.RangeIndex(size)).factorize(use_na_sentinel=False)
     found = positions_of(pd.Index(names), labels)
     if (found < 0).any():

@@ -1,6 +1,7 @@
 """Which axes of a store are observations and which are features, and how its slabs become tiles."""
 
 import math
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,6 +111,18 @@ def _copy(source: Array, tile: Array) -> None:
         tile[:, start : start + 64] = source[:, start : start + 64]
 
 
+def label_bytes(coords: xr.Dataset) -> int:
+    """Roughly what coordinates take in memory, judging Python objects by a sample."""
+    total = 0
+    for variable in coords.variables.values():
+        if variable.dtype.kind == "O" and variable.size:
+            sample = variable[(slice(None, None, max(1, len(variable) // 100)),) if variable.ndim else ()].values
+            total += int(variable.size * np.mean([sys.getsizeof(label) + 16 for label in sample.ravel()[:1000]]))
+        else:
+            total += variable.nbytes
+    return total
+
+
 @dataclass(frozen=True)
 class Labels:
     """Dimension names and coordinates of a matrix. A field keeps its whole grid: ``cells`` is its subset, if any."""
@@ -121,8 +134,7 @@ class Labels:
 
     @property
     def nbytes(self) -> int:
-        """Roughly what the coordinates take, counting each Python string as 80 bytes."""
-        return sum(v.size * 80 if v.dtype.kind == "O" else v.nbytes for v in self.coords.variables.values())
+        return label_bytes(self.coords)
 
     def observation_name(self, position: int) -> str:
         return self._name(self.observation_dim, position)
@@ -139,13 +151,13 @@ class Labels:
 
 @dataclass(frozen=True)
 class Matrix:
-    """The data of one call. ``held`` is the memory that opening it took, and ``path`` the file behind it."""
+    """The data of one call. ``held`` is the memory that opening it took, and ``paths`` the files behind it."""
 
     store: Store
     observations: Side
     features: Side
     labels: Labels
-    path: Path | None = None
+    paths: tuple[Path, ...] = ()
     held: int = 0
 
     @property

@@ -10,7 +10,7 @@ from bigpca.solvers import Method, Spectrum
 
 
 class Accuracy(NamedTuple):
-    """Squared singular values with their absolute uncertainty. Those from ``rank`` on are zero for certain."""
+    """Squared singular values with their absolute uncertainty. Those from ``rank`` on are null."""
 
     squares: Array
     uncertainty: Array
@@ -19,18 +19,16 @@ class Accuracy(NamedTuple):
 
     @classmethod
     def predicted(cls, spectrum: Spectrum, method: Method, features: Features, n_tiles: int, rank: int) -> Self:
+        """``rank`` is the most that the shape allows: centring leaves one dimension fewer than observations."""
+        possible = np.arange(len(spectrum.squares)) < rank
         uncertainty = method.solver.uncertainty(spectrum, features.total, method.precision, n_tiles)
-        return cls(spectrum.squares, uncertainty, rank, method.precision == "float32")
-
-    @property
-    def null(self) -> Array:
-        return np.arange(len(self.squares)) >= self.rank
+        return cls(spectrum.squares * possible, uncertainty * possible, rank, method.precision == "float32")
 
     @property
     def relative(self) -> Array:
-        """The relative error of each variance: 0 for a null one, and 1 where no digit is sure."""
-        sure = self.squares > self.uncertainty
-        return np.where(self.null, 0, np.divide(self.uncertainty, self.squares, out=np.ones(len(sure)), where=sure))
+        """Each error relative to its variance or, if that is null, to the first. It is 1 where no digit is sure."""
+        size = np.where(np.arange(len(self.squares)) < self.rank, self.squares, self.squares[0])
+        return np.divide(self.uncertainty, size, out=np.ones(len(size)), where=size > self.uncertainty)
 
     def meets(self, tol: float) -> bool:
         return bool(self.relative.max() <= tol)
@@ -43,17 +41,24 @@ class Accuracy(NamedTuple):
     def checked(self, measured: Array, components: Array, features: Features, tol: float) -> Self:
         """Take in the squares that a second pass measured along these components, which need not be unit vectors.
 
-        Errors in the vectors change such a measure only in the second order, so its distance from
-        the first pass is the true error of float32. It also sees far smaller values than a cross product
-        does, and so tells the last components that are zero to the precision of the input.
+        Errors in the vectors change such a measure only in the second order, so its distance
+        from the first pass is the true error of float32.
         """
-        if self.single:
-            distance = np.nan_to_num(np.abs(measured - self.squares), nan=np.inf)
-            return self._replace(uncertainty=self.uncertainty + 2 * distance)
-        rank, relative = min(self.rank, len(self.squares)), self.relative
+        if not self.single:
+            return self._with_nulls(measured, components, features, tol)
+        distance = np.nan_to_num(np.abs(measured - self.squares), nan=np.inf)
+        distance[self.rank :] = 0
+        return self._replace(uncertainty=self.uncertainty + 2 * distance)
+
+    def _with_nulls(self, measured: Array, components: Array, features: Features, tol: float) -> Self:
+        """A second pass sees far smaller values than a cross product does, so it can tell those that are only noise."""
+        rank = possible = min(self.rank, len(self.squares))
+        relative = self.relative
         while rank > 1 and relative[rank - 1] > tol:
             shares = components[:, rank - 1] ** 2
             if shares.any() and measured[rank - 1] > shares @ features.noise / shares.sum():
                 break
             rank -= 1
-        return self._replace(rank=rank)
+        squares = self.squares.copy()
+        squares[rank:possible] = np.minimum(np.sort(measured[rank:possible])[::-1], squares[rank - 1])
+        return self._replace(squares=squares, rank=rank)

@@ -1,20 +1,27 @@
 """What the moments say of each feature: whether it is usable, and how it is centred and scaled."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, counted
 from bigpca.matrix import Labels, Matrix
+from bigpca.options import Options
 from bigpca.solvers.base import EPSILON
 from bigpca.summaries import Moments
+
+_TINY = 1e-290  # Sums of squares below this have lost digits to underflow.
 
 
 class Scaling(NamedTuple):
     center: bool
     scale: bool
     ddof: float
+
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        return cls(options.center, options.scale, options.ddof)
 
     def squares(self, moments: Moments) -> Array:
         """Each feature's sum of squares, before scaling."""
@@ -56,6 +63,9 @@ def describe(moments: Moments, scaling: Scaling, matrix: Matrix) -> Features:
         total = float(squares.sum())
     if not np.isfinite(total):
         raise BigPCAError("The data is so large that its squares overflow float64. Divide it by a constant.")
+    varies = (moments.m2 > 0) | (moments.offset != 0)
+    if (scaling.scale and (moments.m2[varies] < _TINY).any()) or (total < _TINY and varies.any()):
+        raise BigPCAError("The data is so small that its squares underflow float64. Multiply it by a constant.")
     if total == 0:
         raise BigPCAError(
             f"The data has no variance: each of its {counted(int((~masked).sum()), 'feature')} is constant over "

@@ -1,6 +1,7 @@
 """Decide, from metadata alone, how a job will run within its memory budget."""
 
-from bigpca.planning.plan import Plan, Planner
-from bigpca.planning.route import Demand, Route, best_route, find_route
+from bigpca.planning.demand import score_dtype
+from bigpca.planning.plan import Plan, Planner, plan_moments, plan_projection
+from bigpca.planning.route import Route
 
-__all__ = ["Demand", "Plan", "Planner", "Route", "best_route", "find_route"]
+__all__ = ["Plan", "Planner", "Route", "plan_moments", "plan_projection", "score_dtype"]

@@ -1,20 +1,19 @@
 """The plan of a PCA: which method, what it holds in memory, and where the scores go."""
 
-import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
 
 import numpy as np
 
 from bigpca.engine import Resources
-from bigpca.errors import BigPCAError, BudgetError, counted, size_text
+from bigpca.errors import BigPCAError, counted, size_text
 from bigpca.matrix import Matrix
 from bigpca.options import Options
-from bigpca.planning.route import MB, Demand, Route, find_route
+from bigpca.planning.demand import Scores, of_moments, of_pca, of_projection
+from bigpca.planning.route import Route
+from bigpca.planning.search import affordable, best_route, find_route
 from bigpca.solvers import GRAM_32, METHODS, Method
 from bigpca.stores import Kept, Scratch
 
-Scores = Literal["memory", "store", "lazy", "none"]
 _WORTH_FLOAT32 = 2e9  # Multiplications; fewer take some tens of milliseconds in float64.
 _SCORES = {
     "memory": "computed into memory",
@@ -22,23 +21,6 @@ _SCORES = {
     "lazy": "left lazy, because they do not fit the budget; give out= to store them",
     "none": "not computed",
 }
-
-
-def score_dtype(data: np.dtype[Any]) -> np.dtype[np.floating]:
-    return np.dtype(np.float32 if data.kind == "f" and data.itemsize <= 4 else np.float64)
-
-
-def score_bytes(where: Scores, elements: int, data: np.dtype[Any], resources: Resources) -> int:
-    """The memory that scores take while they are computed."""
-    size = elements * score_dtype(data).itemsize
-    if where == "store":  # Each task holds a few chunks on their way.
-        return min(4 * size, 12 * MB * resources.threads)
-    return size * _copies_gathered(resources) if where == "memory" else 0
-
-
-def _copies_gathered(resources: Resources) -> int:
-    """On a cluster, results are merged in pieces, sent, and put together."""
-    return 1 if resources.shared else 3
 
 
 @dataclass(frozen=True)
@@ -69,6 +51,10 @@ class Plan:
     route: Route = field(repr=False, compare=False)
     matrix_bytes: int = field(repr=False)
     workers: int = field(repr=False)
+
+    @property
+    def n_tiles(self) -> int:
+        return -(-max(self.shape) // self.route.tiler.length)
 
     def __str__(self) -> str:
         copy = {Kept: ", then kept in memory", Scratch: ", then copied to a temporary folder", None: ""}[
@@ -107,10 +93,6 @@ class Planner:
                 f"{counted(p, 'feature')} have at most {min(n, p)} components. Ask for {min(n, p)} or fewer."
             )
 
-    @property
-    def score_dtype(self) -> np.dtype[np.floating]:
-        return score_dtype(self.matrix.store.dtype)
-
     def methods(self) -> list[Method]:
         """The methods that the options allow, from the fastest to the most accurate."""
         long, short = max(self.matrix.shape), min(self.matrix.shape)
@@ -121,15 +103,14 @@ class Planner:
         allowed = [method for method in METHODS if self.options.solver in ("auto", method.solver.name)]
         return [method for method in allowed if method is not GRAM_32 or worthwhile]
 
+    def after(self, method: Method) -> list[Method]:
+        """The methods to try if this one is not accurate enough."""
+        methods = self.methods()
+        return methods[methods.index(method) + 1 :]
+
     def first(self, methods: list[Method]) -> Plan:
         """The plan of the first of these methods that fits the budget."""
-        refusals = []
-        for method in methods:
-            try:
-                return self.plan(method)
-            except BudgetError as error:
-                refusals.append(error)
-        raise min(refusals, key=lambda error: error.needed)
+        return next(affordable(methods, self.plan))
 
     def plan(self, method: Method, count: int | None = None) -> Plan:
         """Plan one method. For a share of the variance, ``count`` is given once it is known."""
@@ -141,22 +122,21 @@ class Planner:
                 f"{method.solver.largest_size:,} that {method.solver.name} can decompose, under any memory budget. "
                 "Take a subset with features= or observations=."
             )
-        scores: Scores = "none" if not options.scores else "store" if options.out is not None else "memory"
-        try:
-            demand = self._demand(method, count, scores)
-            route = find_route(self.matrix, demand, self.resources)
-        except BudgetError:
-            if scores != "memory" or not self.matrix.tall:
-                raise
-            demand = self._demand(method, count, scores := "lazy")
-            route = find_route(self.matrix, demand, self.resources)
+        searched, saved = short if options.share else count, options.out is not None
+
+        def planned(scores: Scores) -> tuple[Scores, int, Route]:
+            needs = of_pca(self.matrix, self.resources, method, count, searched, scores, saved)
+            return scores, needs.passes, find_route(self.matrix, needs, self.resources)
+
+        places: list[Scores] = _places(saved, may_be_lazy=self.matrix.tall) if options.scores else ["none"]
+        scores, passes, route = next(affordable(places, planned))
         store = self.matrix.store
         return Plan(
             self.matrix.shape,
             method.solver.name,
             method.precision,
             self._reason(method),
-            1 if route.copy or route.keeps else demand.passes,
+            1 if route.copy or route.keeps else passes,
             route.peak,
             self.resources.memory,
             scores,
@@ -166,36 +146,31 @@ class Planner:
             self.resources.workers,
         )
 
-    def _demand(self, method: Method, count: int, scores: Scores) -> Demand:
-        (n, p), short, tall = self.matrix.shape, min(self.matrix.shape), self.matrix.tall
-        grid = math.prod(self.matrix.labels.feature_sizes.values())
-        single = method.precision == "float32"
-        gathered = _copies_gathered(self.resources)
-        components = 8 * p * count + (8 * grid * count if grid > p else 0)
-        if tall:
-            outputs = 3 * components + score_bytes(scores, n * count, self.matrix.store.dtype, self.resources)
-        else:
-            outputs = components * gathered + 24 * n * count + 48 * count**2
-        saving = 0 if self.options.out is None else 3 * self.matrix.labels.nbytes + min(2 * components, 48 * MB)
-        decomposing = method.solver.workspace(short, short if self.options.share else count)
-        return Demand(
-            by_rows=tall,
-            precision=method.precision,
-            passes=2 if not tall or single or scores in ("memory", "store") else 1,
-            summary=8 * short**2,
-            accumulating=4 * short**2 if single else 0,
-            per_entry=16 * count + (8 * short if method.solver.name == "tsqr" else 0) + (0 if tall else 150),
-            throughout=100 * p + 24 * grid + (0 if tall else 40 * p * (gathered - 1)),
-            outputs=outputs,
-            serial=max(decomposing, outputs + saving),
-        )
-
     def _reason(self, method: Method) -> str:
         short, side = min(self.matrix.shape), "features" if self.matrix.tall else "observations"
         what = "cross product" if method.solver.name == "gram" else "triangular factor"
-        later = self.methods()[self.methods().index(method) + 1 :]
+        later = self.after(method)
         why = "the fastest exact way" if self.options.solver == "auto" else "as asked"
         text = f"the {short:,} x {short:,} {what} of the {side}, {why}"
         return (
             f"{text}; if its error is over {self.options.tol:g}, {', then '.join(map(str, later))}" if later else text
         )
+
+
+def plan_projection(
+    matrix: Matrix, resources: Resources, precision: str, count: int, saved: bool
+) -> tuple[Scores, Route]:
+    """Where the scores of a projection go, and how the data is read."""
+
+    def planned(scores: Scores) -> tuple[Scores, Route]:
+        return scores, find_route(matrix, of_projection(matrix, resources, precision, count, scores), resources)
+
+    return next(affordable(_places(saved, may_be_lazy=True), planned))
+
+
+def plan_moments(matrix: Matrix, resources: Resources) -> Route:
+    return best_route(matrix, of_moments(matrix), resources)
+
+
+def _places(saved: bool, may_be_lazy: bool) -> list[Scores]:
+    return ["store"] if saved else ["memory", "lazy"] if may_be_lazy else ["memory"]

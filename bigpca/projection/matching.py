@@ -1,5 +1,6 @@
 """Find a result's features in new data."""
 
+import math
 from functools import reduce
 from typing import Any
 
@@ -10,14 +11,14 @@ import xarray as xr
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, counted, listing
 from bigpca.matrix import POSITIONS, Matrix, Source, arrange
-from bigpca.matrix.subset import positions_of
+from bigpca.matrix.subset import positions_of, spelled
 from bigpca.result import storable_names
 
 
 def match(result: xr.Dataset, source: Source, axis: int | None, observations: Any) -> tuple[Matrix, Array]:
     """The new data's fitted features as a matrix, and the flat position in the result of each of its columns.
 
-    Without ``axis``, the observations are along whichever axis leaves the features to be found, the fit's own first.
+    Without ``axis``, the observations lie as they did in the fit, unless names show that the data is turned.
     """
     ndim, usual = len(source.dims), int(result.attrs["observation_axis"])
     if ndim != result.center.ndim + 1:
@@ -25,9 +26,11 @@ def match(result: xr.Dataset, source: Source, axis: int | None, observations: An
             f"The data has {ndim} dimensions, and the result needs {result.center.ndim + 1}: one for the "
             f"observations, and {listing(result.center.dims)}. Give data of the same form as was fitted."
         )
-    names = list(storable_names(source.names or ()).values())
+    names = list(storable_names(source.dims).values())
     spare = [a for a, name in enumerate(names) if name not in result.center.dims]
-    axes = [axis] if axis is not None else spare if len(spare) == 1 else sorted(range(ndim), key=lambda a: a != usual)
+    axes = [axis] if axis is not None else spare if len(spare) == 1 else [usual]
+    if axis is None and len(spare) > 1 and ndim == 2 and _has_names(result.center, result.center.dims[0]):
+        axes += [1 - usual] if source.dims[usual] in source.coords.indexes else []
     refusals = []
     for candidate in axes:
         try:
@@ -43,16 +46,43 @@ def _places(result: xr.Dataset, source: Source, axis: int, names: list[str]) -> 
     """For each of the new data's features, its flat position in the result, or -1."""
     fitted = result.center
     axes = [other for other in range(len(source.dims)) if other != axis]
-    named = [names[other] for other in axes] if names else []
-    dims = named if set(named) == set(fitted.dims) else fitted.dims
+    # Dimensions pair up by name, and those left over in order.
+    spare = iter(dim for dim in fitted.dims if dim not in [names[other] for other in axes])
+    dims = {names[other] if names[other] in fitted.dims else next(spare): other for other in axes}
+    found = {
+        dim: _find(fitted, dim, source.coords.indexes.get(source.dims[other]), source.store.shape[other])
+        for dim, other in dims.items()
+    }
+    _check_coordinates(fitted, source, {dim: source.dims[other] for dim, other in dims.items()}, found)
     along = []
-    for dim, other in zip(dims, axes, strict=True):
-        found = _find(fitted, dim, source.coords.indexes.get(source.dims[other]), source.store.shape[other])
-        stride = int(np.prod(fitted.shape[fitted.dims.index(dim) + 1 :]))
+    for dim, other in dims.items():
+        stride = math.prod(fitted.shape[fitted.dims.index(dim) + 1 :])
         positions = np.full(source.store.shape[other], -fitted.size)
-        positions[found] = np.arange(len(found)) * stride
+        positions[found[dim]] = np.arange(len(found[dim])) * stride
         along.append(positions)
     return reduce(np.add.outer, along).clip(-1)
+
+
+def _has_names(fitted: xr.DataArray, dim: Any) -> bool:
+    return dim in fitted.indexes and POSITIONS not in fitted[dim].attrs
+
+
+def _check_coordinates(fitted: xr.DataArray, source: Source, dims: dict[Any, str], found: dict[Any, Array]) -> None:
+    """Where features are paired by position, any other coordinate that both sides have must bear that out."""
+    unnamed = {
+        dim for dim, theirs in dims.items() if not _has_names(fitted, dim) or theirs not in source.coords.indexes
+    }
+    for name in set(fitted.coords) & set(source.coords.coords) - set(fitted.dims):
+        ours, theirs = fitted[name].variable, source.coords[name].variable
+        if unnamed.isdisjoint(ours.dims) or set(theirs.dims) != {dims[dim] for dim in ours.dims}:
+            continue
+        paired = theirs.transpose(*(dims[dim] for dim in ours.dims)).values[np.ix_(*(found[dim] for dim in ours.dims))]
+        a, b = pd.Index(ours.values.ravel()), pd.Index(paired.ravel())
+        if not (a.equals(b) or spelled(a, b).equals(spelled(b, a))):
+            raise BigPCAError(
+                f"The features have no index to match them by, and their coordinate {name!r} differs from the fitted "
+                "one. Put them in the fitted order, or drop that coordinate if it does not identify them."
+            )
 
 
 def _find(fitted: xr.DataArray, dim: Any, labels: pd.Index | None, length: int) -> Array:
@@ -60,7 +90,12 @@ def _find(fitted: xr.DataArray, dim: Any, labels: pd.Index | None, length: int) 
     names, size = fitted.indexes.get(dim), fitted.sizes[dim]
     if names is not None and fitted[dim].attrs.get(POSITIONS) == length:
         return names.to_numpy()
-    if names is None or labels is None or POSITIONS in fitted[dim].attrs or names.equals(labels):
+    # pandas numbers columns that have no names.
+    numbered = (
+        labels is not None and labels.equals(pd.RangeIndex(length)) and names is not None and names.dtype.kind == "O"
+    )
+    numbered = numbered and (positions_of(names, pd.RangeIndex(length)) < 0).all()
+    if names is None or labels is None or numbered or not _has_names(fitted, dim) or names.equals(labels):
         if length == size:
             return np.arange(size)
         raise BigPCAError(

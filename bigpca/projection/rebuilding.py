@@ -5,6 +5,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
@@ -21,7 +22,7 @@ def reconstruct(result: xr.Dataset, scores: Any = None, n_components: int | None
     ----------
     result : xarray.Dataset
         What :func:`bigpca.pca` or :func:`bigpca.open_result` returned.
-    scores : DataArray or array, optional
+    scores : DataArray, DataFrame or array, optional
         Observations by components, as from :func:`bigpca.project`. By default, the result's own.
     n_components : int, optional
         Use only this many leading components.
@@ -74,6 +75,14 @@ def _rebuild(scores: Array, components: Array, scale: Array, center: Array) -> A
 
 def _labelled(result: xr.Dataset, scores: Any) -> xr.DataArray:
     known = np.atleast_1d(result.component.values)
+    if isinstance(scores, xr.Dataset):
+        check_result(scores, "scores")
+        scores = scores.scores
+    if isinstance(scores, pd.DataFrame):  # As from to_pandas(), or an exported table.
+        numbers = pd.to_numeric(scores.columns.astype(str).str.removeprefix("PC"), errors="coerce")
+        scores = xr.DataArray(
+            scores.to_numpy(), [(result.attrs["observation_dim"], scores.index), ("component", numbers)]
+        )
     if not isinstance(scores, xr.DataArray):
         values = scores if isinstance(scores, da.Array) else np.asarray(scores)
         dims = (result.attrs["observation_dim"], "component")[-values.ndim :]

@@ -6,15 +6,14 @@ import numpy as np
 import xarray as xr
 
 from bigpca.blocks import Array
-from bigpca.errors import BigPCAError, BudgetError
+from bigpca.errors import BigPCAError
 from bigpca.options import Options
 from bigpca.passes import Reader, check_gaps, open_data
 from bigpca.passes.moments import summarise
 from bigpca.passes.products import Scorer, lazy_scores, multiply
 from bigpca.passes.sinks import ArraySink, Sink, ZarrSink
 from bigpca.paths import PathLike
-from bigpca.planning import Demand, find_route
-from bigpca.planning.plan import score_bytes, score_dtype
+from bigpca.planning import plan_projection, score_dtype
 from bigpca.projection.matching import match
 from bigpca.result import FORMAT, FORMAT_VERSION, Labeller, check_result, open_scores, writing
 
@@ -44,7 +43,7 @@ def project(
     data : path or array
         Anything that :func:`bigpca.pca` takes.
     observation_dim, transpose : optional
-        By default, the data is taken whichever way round has the fitted features.
+        By default, the data lies as it did in the fit, unless its names show that it is turned.
     array, observations, memory, out, overwrite, progress : optional
         As in :func:`bigpca.pca`.
 
@@ -79,33 +78,19 @@ def project(
     precision = result.attrs["precision"] if dtype == np.float32 else "float64"
 
     with Reader(matrix, engine) as reader:
-        fits = _choose_route(reader, precision, shape[1], stored=out is not None)
+        place, route = plan_projection(matrix, engine.resources, precision, shape[1], saved=out is not None)
+        reader.follow(route)
         scorer = _scorer(result, places, precision, dtype)
         if out is not None:
-            with writing(out, overwrite, matrix.path, projection=True) as writer:
+            with writing(out, overwrite, matrix.paths, projection=True) as writer:
                 _score(reader, scorer, ZarrSink(writer.scores(labeller.observation_dim, shape, scorer.dtype)))
                 writer.write(labels)
             return labels.assign(scores=open_scores(out)).scores
-        if fits:
+        if place == "lazy":
+            scores = lazy_scores(reader, scorer)
+        else:
             _score(reader, scorer, ArraySink(scores := np.empty(shape, scorer.dtype)))
-        return labels.assign(scores=labeller.scores(scores if fits else lazy_scores(reader, scorer))).scores
-
-
-def _choose_route(reader: Reader, precision: str, count: int, stored: bool) -> bool:
-    """Set the reader's route, and say whether the scores have room."""
-    matrix, resources = reader.matrix, reader.engine.resources
-    n, p = matrix.shape
-    labels = 3 * matrix.labels.nbytes if stored else 0
-    demand = Demand(True, precision, per_entry=16 * count, throughout=p * (16 * count + 64) + labels)
-    outputs = score_bytes("store" if stored else "memory", n * count, matrix.store.dtype, resources)
-    try:
-        reader.follow(find_route(matrix, demand._replace(outputs=outputs), resources))
-    except BudgetError:
-        if stored:
-            raise
-        reader.follow(find_route(matrix, demand, resources))
-        return False
-    return True
+    return labels.assign(scores=labeller.scores(scores)).scores
 
 
 def _scorer(result: xr.Dataset, places: Array, precision: str, dtype: Any) -> Scorer:

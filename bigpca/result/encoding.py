@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-_LAYOUT = "coordinate_layout"
+_LAYOUT = "layout"
 
 
-def encode(result: xr.Dataset) -> xr.Dataset:
+def encode(result: xr.Dataset, streamed: list[str]) -> xr.Dataset:
+    """``streamed`` names the arrays that are in the store already."""
     stacked = {
         str(dim): list(index.names)
         for dim, index in result.indexes.items()
@@ -21,7 +22,14 @@ def encode(result: xr.Dataset) -> xr.Dataset:
     plain = plain.assign_coords({name: _plain(plain[name].variable) for name in coords})
     # xarray lists coordinates in an attribute, separated by spaces.
     plain = plain.reset_coords([name for name in coords if len(name.split()) != 1 and name not in plain.dims])
-    return plain.assign_attrs({_LAYOUT: json.dumps({"coordinates": coords, "stacked": stacked})})
+    layout = {"arrays": [*streamed, *map(str, plain.variables)], "coordinates": coords, "stacked": stacked}
+    plain.attrs = {**_plain_attributes(result.attrs), _LAYOUT: json.dumps(layout)}
+    return plain
+
+
+def written_arrays(attrs: dict[str, Any]) -> list[str]:
+    """The arrays that bigpca wrote to a store; any others are the user's."""
+    return json.loads(attrs.get(_LAYOUT, "{}")).get("arrays", [])
 
 
 def decode(stored: xr.Dataset) -> xr.Dataset:
@@ -36,8 +44,7 @@ def _plain(variable: xr.Variable) -> xr.Variable:
     values = np.asarray(variable.values)
     if values.dtype.kind in "OSUT":
         values = _objects(values.ravel()).reshape(values.shape)
-    attrs = {str(key): _attribute(value) for key, value in variable.attrs.items()}
-    return xr.Variable(variable.dims, values, attrs)
+    return xr.Variable(variable.dims, values, _plain_attributes(variable.attrs))
 
 
 def _objects(values: Any) -> Any:
@@ -56,5 +63,5 @@ def _objects(values: Any) -> Any:
     return np.where(pd.isna(values), "", np.fromiter(text, object, len(values)))
 
 
-def _attribute(value: Any) -> Any:
-    return json.loads(json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v)))
+def _plain_attributes(attrs: dict[Any, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(attrs, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v)))

@@ -3,13 +3,12 @@
 import json
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import xarray as xr
 import zarr
 
@@ -17,8 +16,10 @@ from bigpca.errors import BigPCAError, listing
 from bigpca.paths import PathLike, check_apart, existing_path, local_path, replacing
 from bigpca.result import encoding
 from bigpca.result.labelling import FORMAT, FORMAT_VERSION, check_result
+from bigpca.result.stored_scores import IDENTITY, open_scores
 
 _CHUNK_BYTES = 2**21
+_LABEL_CHUNK = 2**15
 
 
 def save(result: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None:
@@ -42,7 +43,7 @@ def save(result: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None
     (4, 2)
     """
     check_result(result)
-    with writing(path, overwrite, result.encoding.get("input")) as writer:
+    with writing(path, overwrite, result.encoding.get("inputs", ())) as writer:
         writer.write(result)
 
 
@@ -78,16 +79,6 @@ def open_result(path: PathLike) -> xr.Dataset:
     return result.assign(scores=open_scores(folder)) if "scores" in result else result
 
 
-def open_scores(path: PathLike) -> xr.Variable:
-    """The scores of a stored result, lazily."""
-    folder = local_path(path).resolve()
-    array: Any = zarr.open_array(folder / "scores", mode="r")
-    # Dask would name the array by its path, and a cluster would then serve a replaced result from its cache.
-    values = da.from_zarr(array, name=f"scores-{uuid.uuid4().hex}")
-    # The source is noted so that a fit of these scores will not replace them.
-    return xr.Variable(array.metadata.dimension_names or (), values, encoding={"source": str(folder)})
-
-
 class ResultWriter:
     """Fills the folder of a new result."""
 
@@ -109,7 +100,16 @@ class ResultWriter:
 
     def write(self, result: xr.Dataset) -> None:
         """Write all but the scores that were streamed."""
-        plain = encoding.encode(result)
+        try:
+            self._write(encoding.encode(result, streamed=["scores"] if (self.folder / "scores").exists() else []))
+        except BigPCAError:
+            raise
+        except (TypeError, ValueError, OverflowError) as error:
+            raise BigPCAError(
+                f"Zarr cannot store part of the result: {error}. Convert or drop that label or variable."
+            ) from error
+
+    def _write(self, plain: xr.Dataset) -> None:
         if "scores" in plain and plain.scores.chunks and plain.scores.ndim == 2:
             dim = next(dim for dim in plain.scores.dims if dim != "component")
             plain["scores"] = plain.scores.variable.chunk(
@@ -117,7 +117,17 @@ class ResultWriter:
             )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-            plain.to_zarr(self.folder, mode="a", zarr_format=3, consolidated=False, write_empty_chunks=True)
+            # Zarr encodes ten chunks at once, and would make those of long labels large.
+            chunks = {
+                n: {"chunks": _LABEL_CHUNK}
+                for n, v in plain.variables.items()
+                if v.ndim == 1 and not v.chunks and v.size > _LABEL_CHUNK
+            }
+            plain.to_zarr(
+                self.folder, mode="a", zarr_format=3, consolidated=False, write_empty_chunks=True, encoding=chunks
+            )
+            if (self.folder / "scores").exists():
+                zarr.open_array(self.folder / "scores", mode="r+").attrs[IDENTITY] = uuid.uuid4().hex
             zarr.consolidate_metadata(self.folder)
         try:
             _check_whole(self.folder)
@@ -126,16 +136,20 @@ class ResultWriter:
 
 
 @contextmanager
-def writing(path: PathLike, overwrite: bool, source: Path | None, projection: bool = False) -> Iterator[ResultWriter]:
+def writing(
+    path: PathLike, overwrite: bool, sources: Sequence[Path], projection: bool = False
+) -> Iterator[ResultWriter]:
     """Write a result in the block; it takes its place only if the block succeeds."""
-    with replacing(local_path(path).resolve(), partial(_check_output, path, overwrite, source, projection)) as folder:
+    with replacing(local_path(path).resolve(), partial(check_output, path, overwrite, sources, projection)) as folder:
         yield ResultWriter(folder)
 
 
-def _check_output(path: PathLike, overwrite: bool, source: Path | None, projection: bool) -> None:
+def check_output(path: PathLike, overwrite: bool, sources: Sequence[Path], projection: bool = False) -> None:
     """Refuse a path at which writing a result would destroy something."""
     target = local_path(path).resolve()
-    check_apart(target, source)
+    check_apart(target, sources)
+    if outer := next((folder for folder in target.parents if _metadata(folder)), None):
+        raise BigPCAError(f"{target} lies inside the result {outer}, and would be lost with it. Choose another path.")
     if not target.exists() or (target.is_dir() and not any(target.iterdir()) and target != Path.cwd()):
         return
     metadata = _metadata(target)
@@ -143,7 +157,7 @@ def _check_output(path: PathLike, overwrite: bool, source: Path | None, projecti
         raise BigPCAError(f"{target} exists and is not a bigpca result, so it is never replaced. Choose another path.")
     if not overwrite:
         raise BigPCAError(f"{target} already holds a result. Set overwrite=True to replace it, or choose another path.")
-    arrays = (metadata.get("consolidated_metadata") or {}).get("metadata", {})
+    arrays = encoding.written_arrays(metadata["attributes"])
     if projection and "components" in arrays:
         raise BigPCAError(f"{target} holds a fitted result, which projected scores never replace. Choose another path.")
     if foreign := sorted({entry.name for entry in target.iterdir()} - {"zarr.json", ".DS_Store", *arrays}):

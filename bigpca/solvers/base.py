@@ -35,6 +35,7 @@ class Solver(Protocol):
 
     name: str
     summary: Any  # The class of `summaries` that the first pass folds.
+    tile_copies: int  # How often the summary copies a tile to take it in.
     largest_size: int  # Past this, LAPACK's 32-bit indices overflow.
 
     def decompose(self, factor: Any, wanted: Wanted) -> Spectrum:

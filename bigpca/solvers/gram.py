@@ -15,6 +15,7 @@ _LARGEST_FOR_ALL = 32_000  # The workspace of divide and conquer has 2 n² entri
 class Gram:
     name = "gram"
     summary = CrossProduct
+    tile_copies = 0
     largest_size = math.isqrt(lapack.MOST_ELEMENTS)
 
     def decompose(self, factor: CrossProduct, wanted: Wanted) -> Spectrum:

@@ -11,6 +11,7 @@ from bigpca.summaries import Triangle
 class TSQR:
     name = "tsqr"
     summary = Triangle
+    tile_copies = 1
     largest_size = 23_000  # The SVD's workspace has 4 n² entries.
 
     def decompose(self, factor: Triangle, wanted: Wanted) -> Spectrum:

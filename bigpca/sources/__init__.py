@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from bigpca.errors import BigPCAError, listing
-from bigpca.matrix import Source
+from bigpca.matrix import Source, label_bytes
 from bigpca.paths import existing_path
 from bigpca.sources import csv_files, hdf5, netcdf, npy, zarr_stores
 from bigpca.sources.objects import open_object
-from bigpca.sources.request import Request
+from bigpca.sources.request import LABEL_COPIES, Request
 
 _BY_SUFFIX: dict[str, Callable[[Path, Request], Source]] = {
     suffix: module.open_path for module in (zarr_stores, netcdf, hdf5, npy, csv_files) for suffix in module.SUFFIXES
@@ -49,4 +49,4 @@ def _open_path(name: str | os.PathLike[str], request: Request) -> Source:
         raise BigPCAError(
             f"Cannot open {path}: {error}. Check that it is whole, readable, and in the format that its name says."
         ) from error
-    return replace(source, path=path, held=source.held + source.coords.nbytes)
+    return replace(source, paths=(path,), held=source.held + LABEL_COPIES * label_bytes(source.coords))

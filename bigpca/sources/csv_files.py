@@ -3,6 +3,7 @@
 import re
 import warnings
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -10,7 +11,7 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 
-from bigpca.errors import BigPCAError, BudgetError, listing, size_text, warn
+from bigpca.errors import BigPCAError, listing, warn
 from bigpca.matrix import Source
 from bigpca.sources.csv_layout import GAPS, Layout, LayoutError, find_layout
 from bigpca.sources.frames import from_frame
@@ -26,9 +27,9 @@ def open_path(path: Path, request: Request) -> Source:
     request.single(path)
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = _sample(file)
-            layout = find_layout(lines)
-            parsing = _check_budget(path, lines[layout.skip :], layout.width, request.memory)
+            layout = find_layout(_sample(file))
+            parsing = _parsing_bytes(path, layout.width)
+            request.check_room(parsing, f"{path} is parsed whole, which", "convert the table to Zarr")
             file.seek(0)
             frame = _without_total(_label(_parse(file, layout), layout))
     except UnicodeDecodeError as error:
@@ -54,17 +55,11 @@ def _sample(file: TextIO) -> list[str]:
     return lines
 
 
-def _check_budget(path: Path, lines: list[str], width: int, memory: int) -> int:
-    """The memory that parsing will take: the values three times over, and an object for each name."""
-    rows = path.stat().st_size * len(lines) // max(sum(map(len, lines)), 1)
-    needed = 24 * rows * width + 250 * rows + 3000 * width
-    if needed > memory:
-        raise BudgetError(
-            f"{path} is parsed whole, which needs about {size_text(needed)}, and the memory budget is "
-            f'{size_text(memory)}. Set memory="{size_text(1.5 * needed + 3e7)}", or convert the table to Zarr.',
-            int(1.5 * needed + 3e7),
-        )
-    return needed
+def _parsing_bytes(path: Path, width: int) -> int:
+    """The memory that parsing will take: the values three times over, and objects for each name and column."""
+    with path.open("rb") as file:
+        rows = sum(max(block.count(b"\n"), block.count(b"\r")) for block in iter(partial(file.read, 2**20), b""))
+    return 24 * rows * width + 250 * rows + 3000 * width
 
 
 def _parse(file: TextIO, layout: Layout) -> pd.DataFrame:

@@ -7,12 +7,18 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
+from bigpca.blocks import Array
+
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # In a tie the first wins: "1,5;2,5" has decimal commas.
 _CELLS_SEEN = 50
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
 GAPS = {"", "NA", "N/A", "#N/A", "NaN", "NAN", "NULL", "None", "<NA>", "na", "n/a", "nan", "null"}
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
-_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id|index|name|sample|gene|geneid|entrez(id)?|probe|unnamed: 0)|.*[a-z]I[Dd]")
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[\W_])?id|index|name|sample|patient|subject|gene|geneid|entrez(id)?|probe|unnamed: 0)|.*[a-z]I[Dd]"
+)
 
 
 class LayoutError(Exception):
@@ -44,21 +50,25 @@ def find_layout(lines: Sequence[str]) -> Layout:
     if not _numbers(rows := readings[separator]):
         raise LayoutError("there are no numbers in its first lines. Save it as a table of numbers, with commas or tabs")
     start = _after_titles(rows)
-    top, *body = rows[start:]
-    left = min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows[start:])
-    reach = max(row.reach for row in body or [top])
-    width = max(len(row.cells) for row in rows[start:])
-    cells = top.cells
-    if body and len(cells) == reach - 1 and not all(map(_is_value, cells)):  # R writes no name above the row names.
-        cells = ["", *cells]
-    rows_named = bool(body) and _mostly_text([row.cells[left] for row in body if len(row.cells) > left])
-    if _is_header(cells[left:], body, left, rows_named):
-        header = cells + [""] * (width - len(cells))
-        named = rows_named or not header[left] or bool(_IDENTIFIER.fullmatch(header[left]) and _whole(body, left))
-        return Layout(separator, _decimal(body, separator), top.last_line, width, header, left if named else None)
-    if _numbers(rows[:start]):
-        raise LayoutError(f"line {rows[0].first_line + 1} has fewer cells than the rest. Complete it, or remove it")
-    return Layout(separator, _decimal([top, *body], separator), top.first_line, width, None, None)
+    titles, rows = rows[:start], rows[start:]
+    left = min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows)
+    header, body = _split_header(titles, rows, left)
+    if header is None and _numbers(titles):
+        raise LayoutError(f"line {titles[0].first_line + 1} has fewer cells than the rest. Complete it, or remove it")
+    width, names = max(len(row.cells) for row in rows), None
+    if header is not None:
+        ((usual, _),) = Counter(len(row.cells) for row in body).most_common(1) or [(0, 0)]
+        if len(header) == usual - 1 and any(row.reach == usual for row in body):
+            header = ["", *header]  # R writes no name above the row names.
+        if len(header) == usual + 1 and header[0] == "#":
+            header = header[1:]  # NumPy's comment mark, before names with spaces between them.
+        if extra := next((row for row in body if row.reach > len(header)), None):
+            raise LayoutError(f"line {extra.first_line + 1} has more cells than the header. Give each column a name")
+        width = max(width, len(header))
+        header = header + [""] * (width - len(header))
+        names = left if _holds_names(header[left], _column(body, left)) else None
+    skip = body[0].first_line if body else len(lines)
+    return Layout(separator, _decimal(body, separator), skip, width, header, names)
 
 
 def _rows(lines: Sequence[str], separator: str) -> list[_Row]:
@@ -85,7 +95,7 @@ def _numbers(rows: Sequence[_Row]) -> int:
 
 
 def _is_value(cell: str) -> bool:
-    return cell in GAPS or bool(_NUMBER.fullmatch(cell))
+    return cell in GAPS or cell.lower() in ("true", "false") or bool(_NUMBER.fullmatch(cell))
 
 
 def _mostly_text(cells: Sequence[str]) -> bool:
@@ -93,9 +103,17 @@ def _mostly_text(cells: Sequence[str]) -> bool:
     return padded or 2 * sum(not _is_value(cell) for cell in cells) > len(cells)
 
 
-def _whole(rows: Sequence[_Row], column: int) -> bool:
-    cells = [row.cells[column] for row in rows if len(row.cells) > column]
-    return all(cell.isdigit() for cell in cells) and len(set(cells)) == len(cells)
+def _column(rows: Sequence[_Row], position: int) -> list[str]:
+    return [row.cells[position] for row in rows if len(row.cells) > position]
+
+
+def _holds_names(heading: str, cells: Sequence[str]) -> bool:
+    """Whether the first column names the rows: text, identifiers, or a count such as 1, 2, 3 or the years."""
+    if not heading or _mostly_text(cells):
+        return True
+    whole = all(cell.isdecimal() for cell in cells)
+    counts = whole and len(cells) >= 10 and all(int(b) - int(a) == 1 for a, b in pairwise(cells))
+    return counts or (whole and bool(_IDENTIFIER.fullmatch(heading)))
 
 
 def _after_titles(rows: Sequence[_Row]) -> int:
@@ -111,26 +129,63 @@ def _after_titles(rows: Sequence[_Row]) -> int:
     return len(rows) - 1
 
 
-def _is_header(cells: Sequence[str], body: Sequence[_Row], left: int, rows_named: bool) -> bool:
+def _split_header(titles: Sequence[_Row], rows: Sequence[_Row], left: int) -> tuple[list[str] | None, Sequence[_Row]]:
     """A header is told by its text. Column names can be numbers too, and then need some other sign."""
-    names = cells[1:] if rows_named else cells
-    if not all(map(_is_value, names)) or (body and not cells[0]):
-        return True
-    if body and _evenly_spaced(names) and not any(_evenly_spaced(row.cells[left + rows_named :]) for row in body):
-        return True  # Years, wavelengths, or pandas' 0, 1, 2.
-    if rows_named and not _IDENTIFIER.fullmatch(cells[0]):
+    top, *body = rows
+    first_column = _column(body, left)
+    rows_named = _mostly_text(first_column)
+    corner, names = top.cells[left], top.cells[left + rows_named :]
+    if not all(map(_is_value, names)):
+        return top.cells, body
+    if titles:  # A header can look like a title: NumPy writes it as a comment, and some names may be blank.
+        first, *others = titles[-1].cells
+        above = [first.removeprefix("# "), *others]
+        if len(above) == len(top.cells) and above[-1] and not any(map(_NUMBER.fullmatch, above)):
+            return above, rows
+    if not corner and (rows_named or (all(map(str.isdecimal, first_column)) and len({*first_column}) == len(body))):
+        return top.cells, body
+    if rows_named and _IDENTIFIER.fullmatch(corner):
+        return top.cells, body
+    signs = _signs_of_names(names, [row.cells[left + rows_named :] for row in body])
+    if signs >= 2:
+        return top.cells, body
+    if signs or rows_named:
+        remedy = "empty its first cell" if rows_named else "put a letter before one of its names"
         raise LayoutError(
-            f"its first row ({', '.join(cells[:4])}) could be a header or the first observation. "
-            "If it is the header, empty its first cell; if not, add a header"
+            f"its first row ({', '.join(top.cells[:4])}) could be a header or the first observation. "
+            f"If it is the header, {remedy}; if not, add a header"
         )
-    return rows_named
+    return None, rows
 
 
-def _evenly_spaced(cells: Sequence[str]) -> bool:
-    if not all(cell.isdigit() for cell in cells):
-        return False
-    steps = {int(b) - int(a) for a, b in pairwise(cells)}
-    return len(steps) == 1 and min(steps) > 0 and (len(cells) > 3 or (cells[0] == "0" and steps == {1}))
+def _signs_of_names(first: Sequence[str], below: Sequence[Sequence[str]]) -> int:
+    """Count the ways in which a first row is like years, wavelengths or pandas' 0, 1, 2, and unlike the rest."""
+    width = min(len(first), _CELLS_SEEN)
+    table = [
+        [float(cell.replace(",", ".")) for cell in cells]
+        for cells in (row[:width] for row in (first, *below))
+        if len(cells) == width and all(map(_NUMBER.fullmatch, cells))
+    ]
+    if len(table) < 2 or width < 2 or not all(map(_NUMBER.fullmatch, first[:width])) or not np.isfinite(table).all():
+        return 0
+    names, values = np.array(table[0]), np.array(table[1:])
+    if len(set(names)) < width:
+        return 0
+
+    def evenly_spaced(rows: Array) -> Array:
+        steps = np.diff(np.atleast_2d(rows))
+        return np.isclose(steps, steps[:, :1]).all(axis=1) & (steps[:, 0] != 0)
+
+    low, high, enough = values.min(axis=0), values.max(axis=0), len(values) >= 5
+    counted = (names == np.arange(width)).all()
+    spaced = counted or (
+        width > 2 and (enough or width > 3) and evenly_spaced(names)[0] and not evenly_spaced(values).any()
+    )
+    far = enough and ((names < low - 2 * (high - low)) | (names > high + 2 * (high - low))).all()
+    whole = (
+        enough and (names % 1 == 0).all() and (values % 1 != 0).mean() > 0.8 and all(map(str.isdecimal, first[:width]))
+    )
+    return int(spaced) + int(far) + int(whole and (width > 2 or counted)) + int(counted and width > 4)
 
 
 def _decimal(rows: Sequence[_Row], separator: str) -> str:

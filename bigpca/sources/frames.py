@@ -8,13 +8,11 @@ import xarray as xr
 
 from bigpca.blocks import Array
 from bigpca.matrix import Source
-from bigpca.stores import Box, Grid, InMemory, Store
+from bigpca.stores import Box, Grid, InMemory
 
 
-class _Columns(Store):
+class _Columns(InMemory):
     """A frame of numeric columns, converted a box at a time so that it is never copied whole."""
-
-    resident = True
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame, self.grid = frame, Grid.regular(frame.shape)
@@ -29,14 +27,11 @@ class _Columns(Store):
     def footprint(self, slab: tuple[int, ...]) -> int:
         return self.size_of(slab)
 
-    def portable(self) -> Store:
-        return InMemory(self.read(tuple(slice(0, n) for n in self.shape))).portable()
-
 
 def from_frame(frame: pd.DataFrame) -> Source:
     if "O" in {dtype.kind for dtype in set(frame.dtypes)}:
         frame = frame.infer_objects()
-    coords = _axis_labels(frame.index, "axis_0").merge(_axis_labels(frame.columns, "axis_1"), join="exact")
+    coords = _with_labels(_with_labels(xr.Dataset(), frame.index, "axis_0"), frame.columns, "axis_1")
     numbers, text = frame.copy(deep=False), {}
     for position, dtype in enumerate(frame.dtypes):
         if dtype.kind == "b":
@@ -49,12 +44,13 @@ def from_frame(frame: pd.DataFrame) -> Source:
     return Source(_Columns(numbers), coords=coords, text=text)
 
 
-def _axis_labels(index: pd.Index, dim: str) -> xr.Dataset:
+def _with_labels(coords: xr.Dataset, index: pd.Index, dim: str) -> xr.Dataset:
     if isinstance(index, pd.MultiIndex):
         names = [f"{dim}_level_{level}" if name is None else str(name) for level, name in enumerate(index.names)]
-        return xr.Dataset(coords=xr.Coordinates.from_pandas_multiindex(index.set_names(names), dim))
+        index = index.set_names([_free(name, coords) for name in names])
+        return coords.assign_coords(xr.Coordinates.from_pandas_multiindex(index, dim))
     values: Any = index if isinstance(index.dtype, np.dtype) else index.to_numpy()
-    return xr.Dataset(coords={dim: (dim, values)})
+    return coords.assign_coords({dim: (dim, values)})
 
 
 def _free(name: str, coords: xr.Dataset) -> str:

@@ -9,7 +9,8 @@ from bigpca.blocks import Array
 from bigpca.errors import require
 from bigpca.matrix import Source
 from bigpca.sources import netcdf
-from bigpca.sources.request import Request
+from bigpca.sources.conventions import decoded
+from bigpca.sources.request import FILE_LIBRARY, Request
 from bigpca.stores import Box, Indexed
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
@@ -39,7 +40,11 @@ def open_path(path: Path, request: Request) -> Source:
             _Dataset(path, dataset), dataset.chunks, f"{path}:{dataset.name}", cache=_CACHE if dataset.chunks else 0
         )
         names = tuple(dim.label for dim in dataset.dims)
-        source = Source(store, names if all(names) and len(set(names)) == len(names) else None)
+        source = Source(
+            decoded(store, dataset.attrs),
+            names if all(names) and len(set(names)) == len(names) else None,
+            held=FILE_LIBRARY,
+        )
         for name, dim, length in zip(source.dims, dataset.dims, dataset.shape, strict=True):
             if len(dim) and (scale := dim[0]).shape == (length,):
                 source.coords.coords[name] = xr.Variable(

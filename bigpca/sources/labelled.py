@@ -1,6 +1,6 @@
-"""xarray objects, and the CF conventions of the files behind them."""
+"""xarray objects."""
 
-import warnings
+import math
 from pathlib import Path
 from typing import Any
 
@@ -9,28 +9,15 @@ import xarray as xr
 
 from bigpca.errors import BigPCAError
 from bigpca.matrix import Source
+from bigpca.sources.conventions import named_in
 from bigpca.sources.request import Request
-from bigpca.sources.values import store_of
+from bigpca.sources.values import files_behind, store_of
 from bigpca.stores import Indexed, Store
-
-# Reading, unpacking and masking each make an array.
-_DECODING_COPIES = 4
-
-
-def decode(raw: xr.Dataset) -> xr.Dataset:
-    """Unpack values, mask fill values and read dates. Times that no calendar knows stay numbers."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", xr.SerializationWarning)
-        warnings.filterwarnings("ignore", "this date/calendar/year zero convention")
-        try:
-            return xr.decode_cf(raw, decode_timedelta=False)
-        except (ValueError, ImportError):
-            return xr.decode_cf(raw, decode_timedelta=False, decode_times=False)
 
 
 def choose_variable(dataset: xr.Dataset, request: Request, holder: object) -> Any:
     """The data variable to analyse. The bounds of a coordinate's cells are not candidates."""
-    bounds = {v.attrs.get(key) for v in dataset.variables.values() for key in ("bounds", "climatology")}
+    bounds = {name for v in dataset.variables.values() for name in named_in(v.attrs, "bounds", "climatology")}
     return request.choose({n: v for n, v in dataset.data_vars.items() if n not in bounds or n == request.array}, holder)
 
 
@@ -53,14 +40,14 @@ def from_array(
     coords = coords.drop_vars([key for key, v in coords.variables.items() if v.ndim == array.ndim > 1])
     names = {dim: str(dim) for dim in coords.dims if not isinstance(dim, str)}
     return Source(
-        store or _store(array, str(origin or "the data")),
+        store or store_behind(array, str(origin or "the data")),
         tuple(map(str, array.dims)),
         coords.rename(names).compute().drop_encoding(),
-        path=Path(origin) if isinstance(origin, str | Path) else None,
+        paths=(*([Path(origin)] if isinstance(origin, str | Path) else []), *files_behind(array.variable._data)),
     )
 
 
-def _store(array: xr.DataArray, name: str) -> Store:
+def store_behind(array: xr.DataArray, name: str) -> Store:
     variable = array.variable
     if variable.chunks is not None or variable._in_memory:
         if not isinstance(values := variable.data, da.Array) and not hasattr(values, "__array_interface__"):
@@ -68,9 +55,7 @@ def _store(array: xr.DataArray, name: str) -> Store:
         return store_of(values)
     preferred = array.encoding.get("preferred_chunks")
     chunk = [preferred.get(dim, 1) for dim in array.dims] if preferred else None
-    return Indexed(variable, chunk, name, _DECODING_COPIES, _chunk_cache(array) if preferred else 0)
-
-
-def _chunk_cache(array: xr.DataArray) -> int:
-    """The netCDF library keeps up to 64 MiB of a chunked variable."""
-    return min(array.nbytes, 2**26) if "chunksizes" in array.encoding else 0
+    # The netCDF library keeps up to 64 MiB of a chunked variable.
+    cache = min(array.nbytes, 2**26) if array.encoding.get("chunksizes") else 0
+    decoding = math.prod(chunk or [0]) * array.dtype.itemsize  # xarray may unpack and mask a chunk as it reads.
+    return Indexed(variable, chunk, name, cache + 2 * decoding)

@@ -1,5 +1,6 @@
 """netCDF 3 and 4 files."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ import xarray as xr
 from bigpca.errors import require
 from bigpca.matrix import Source
 from bigpca.sources import labelled
-from bigpca.sources.request import Request
+from bigpca.sources.conventions import decode_labels, decoded
+from bigpca.sources.request import FILE_LIBRARY, Request
 
 SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 
@@ -20,14 +22,19 @@ def open_path(path: Path, request: Request) -> Source:
             _check_length(path, file)
         if request.array is None and not any(v.ndim > 1 for v in file.variables.values()):
             request = request._replace(array=request.choose(_variables(file), path))
-    group, _, name = (request.array or "").strip("/").rpartition("/")
+    group, _, name = str(request.array or "").strip("/").rpartition("/")
     raw = xr.open_dataset(path, engine="netcdf4", group=group or None, decode_cf=False, cache=False)
-    for variable in raw.data_vars.values():
-        # Where a file names no fill value, what was never written holds the library's default.
-        if variable.dtype.kind == "f" and not {"_FillValue", "missing_value"} & set(variable.attrs):
-            variable.attrs["_FillValue"] = variable.dtype.type(netcdf.default_fillvals[variable.dtype.str[1:]])
-    dataset = labelled.decode(raw)
-    return labelled.from_dataset(dataset, labelled.choose_variable(dataset, request._replace(array=name or None), path))
+    dataset = decode_labels(raw)
+    chosen = labelled.choose_variable(dataset, request._replace(array=name or None), path)
+    stored, attrs = raw[chosen], dict(raw[chosen].attrs)
+    # Where a file names no fill value, what was never written holds the library's default.
+    # For bytes and unsigned integers, that is an ordinary value too.
+    if stored.dtype.kind == "f" or (stored.dtype.kind == "i" and stored.dtype.itemsize > 1) or "scale_factor" in attrs:
+        attrs.setdefault(
+            "_FillValue", netcdf.default_fillvals[stored.dtype.str[1:]] if stored.dtype.itemsize > 1 else None
+        )
+    store = decoded(labelled.store_behind(stored, str(path)), attrs)
+    return replace(labelled.from_dataset(dataset, chosen, store), held=FILE_LIBRARY)
 
 
 def _variables(group: Any, prefix: str = "") -> dict[str, Any]:

@@ -6,11 +6,11 @@ import numpy as np
 
 from bigpca.matrix import Source
 from bigpca.sources.request import Request
-from bigpca.stores import RawFile
+from bigpca.sources.values import store_of
 
 SUFFIXES = (".npy",)
 
 
 def open_path(path: Path, request: Request) -> Source:
     request.single(path)
-    return Source(RawFile(np.lib.format.open_memmap(path, mode="r")))
+    return Source(store_of(np.lib.format.open_memmap(path, mode="r")))

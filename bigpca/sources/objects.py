@@ -1,7 +1,5 @@
 """Arrays and tables that the caller has already opened."""
 
-import mmap
-from pathlib import Path
 from typing import Any
 
 import dask.array as da
@@ -14,8 +12,7 @@ from bigpca.errors import BigPCAError
 from bigpca.matrix import Source
 from bigpca.sources import frames, labelled, zarr_stores
 from bigpca.sources.request import Request
-from bigpca.sources.values import store_of
-from bigpca.stores import RawFile
+from bigpca.sources.values import files_behind, store_of
 
 
 def open_object(data: Any, request: Request) -> Source:
@@ -28,22 +25,9 @@ def open_object(data: Any, request: Request) -> Source:
         return labelled.from_array(data)
     if isinstance(data, pd.DataFrame):
         return frames.from_frame(data)
-    if _is_whole_file(data):
-        return Source(RawFile(data), path=Path(data.filename))
     if isinstance(data, np.ndarray | da.Array):
-        return Source(store_of(data))
+        return Source(store_of(data), paths=files_behind(data))
     raise BigPCAError(
         f"bigpca cannot read data of type {type(data).__name__}. Give a path, a dense NumPy, Dask or Zarr array, "
         "an xarray DataArray or Dataset, or a pandas DataFrame."
-    )
-
-
-def _is_whole_file(data: Any) -> bool:
-    """A memory map that is no view of another, and has no changes that its file lacks."""
-    return (
-        isinstance(data, np.memmap)
-        and isinstance(data.base, mmap.mmap)
-        and data.mode == "r"
-        and data.filename is not None
-        and Path(data.filename).exists()
     )

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from bigpca.errors import BigPCAError, listing
+from bigpca.errors import BigPCAError, BudgetError, listing, size_text
+
+FILE_LIBRARY = 12 * 2**20  # What importing netCDF4 or h5py takes.
+LABEL_COPIES = 2  # As read from the file, and in pandas' index.
 
 
 class Request(NamedTuple):
@@ -14,7 +17,7 @@ class Request(NamedTuple):
         """The name of the array asked for or, if none was, of the only numeric one with two or more dimensions."""
         matrices = sorted((n for n, a in arrays.items() if a.ndim >= 2 and a.dtype.kind in "biuf"), key=str)
         if self.array is not None:
-            if (name := self.array.strip("/")) in arrays:
+            if (name := str(self.array).strip("/")) in arrays:
                 return name
             raise BigPCAError(
                 f"{holder} has no array {self.array!r}. Set array= to one of {listing(matrices or arrays)}."
@@ -26,6 +29,16 @@ class Request(NamedTuple):
         if matrices:
             raise BigPCAError(f"{holder} holds several arrays: {listing(matrices, most=20)}. Choose one with array=.")
         raise BigPCAError(f"{holder} holds no dense numeric array of two or more dimensions. Give data that does.")
+
+    def check_room(self, needed: int, purpose: str, alternative: str) -> None:
+        """Refuse to load what cannot fit. The budget named leaves room for the fit itself."""
+        if needed > self.memory:
+            advised = int(1.5 * needed + 3e7)
+            raise BudgetError(
+                f"{purpose} needs about {size_text(needed)}, and the memory budget is {size_text(self.memory)}. "
+                f'Set memory="{size_text(advised)}", or {alternative}.',
+                advised,
+            )
 
     def single(self, holder: object) -> None:
         """Refuse ``array=`` where there is nothing to choose."""

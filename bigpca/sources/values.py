@@ -1,18 +1,30 @@
 """Bare NumPy and Dask arrays."""
 
+import mmap
+from pathlib import Path
+from typing import Any
+
 import dask.array as da
 import numpy as np
+import zarr
+from dask.task_spec import DataNode
+from zarr.storage import ZipStore
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError
-from bigpca.stores import Computed, InMemory, Store
+from bigpca.stores import Computed, InMemory, Masked, RawFile, Store, local_folder, zarr_store
 
 
 def store_of(values: Array | da.Array) -> Store:
     if isinstance(values, np.ma.MaskedArray):
-        values = da.from_array(values, chunks="16MB" if values.dtype.kind in "biuf" else -1, name=False, asarray=False)
+        return Masked(values)
     if isinstance(values, np.ndarray):
-        return InMemory(np.asarray(values))
+        return _mapped_file(values) or InMemory(np.asarray(values))
+    if values.name.startswith("from-zarr-") and len(values.dask.layers) == 2:
+        # Nothing but a Zarr array, which is quicker and leaner to read directly.
+        match _originals(values):
+            case [zarr.Array() as stored]:
+                return zarr_store(stored)
     if np.isnan(values.shape).any():
         try:
             values = values.copy().compute_chunk_sizes()  # It changes the array that it is called on.
@@ -23,3 +35,31 @@ def store_of(values: Array | da.Array) -> Store:
     if isinstance(values._meta, np.ma.MaskedArray) and values.dtype.kind in "biu":
         values = values.astype(np.float64)  # Masked entries will be NaN.
     return Computed(values)
+
+
+def files_behind(values: Any) -> tuple[Path, ...]:
+    """The local Zarr stores and results that an array reads from, however Dask and xarray have wrapped them."""
+    if isinstance(values, da.Array):
+        return tuple(path for original in _originals(values) for path in files_behind(original))
+    if isinstance(values, zarr.Array | zarr.Group):
+        place = values.store.path if isinstance(values.store, ZipStore) else local_folder(values)
+        return (Path(place).absolute(),) if place else ()
+    inner = next((getattr(values, name) for name in ("array", "_array") if hasattr(values, name)), None)
+    return () if inner is None else files_behind(inner)
+
+
+def _originals(values: da.Array) -> list[Any]:
+    """The arrays that a Dask array's blocks are sliced from. Dask keeps each in a layer of its own."""
+    layers = [layer for name, layer in values.dask.layers.items() if str(name).startswith("original-")]
+    return [node.value if isinstance(node, DataNode) else node for layer in layers for node in layer.values()]
+
+
+def _mapped_file(values: Array) -> RawFile | None:
+    """The file behind an unbroken stretch of a memory map, unless the map may have changes of its own."""
+    whole: Any = values
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    mapped = isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap) and whole.mode != "c"
+    if not (mapped and values.flags.forc and whole.filename and Path(whole.filename).exists()):
+        return None
+    return RawFile(Path(whole.filename), whole.offset + values.ctypes.data - whole.ctypes.data, values)

@@ -56,12 +56,13 @@ class Store(ABC):
         """Read a box, ``rows`` at a time if the store streams."""
         yield Slab(box, self.read(box))
 
-    def portable(self) -> "Store":
-        """The same data in a form that other processes can read."""
-        return self
-
     def empty(self, box: Box) -> Array:
         return np.empty(extent(box), self.dtype)
+
+
+def retained(read: int) -> int:
+    """What the allocator keeps of reads of this size when they are made in a pool of threads, as Zarr's are."""
+    return min(5 * read, 48 * 2**20)
 
 
 def unreadable(part: str, store: object, cause: object) -> BigPCAError:

@@ -1,5 +1,6 @@
 """Stores that another library reads: anything with a shape, a dtype and slicing."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,18 +10,16 @@ from bigpca.blocks import Array
 from bigpca.stores.base import Store, unreadable
 from bigpca.stores.grid import Box, Grid, Shape
 
+_COPIES = 3  # Stored, decoded, and put in place.
+_BOOKKEEPING = 7000  # Bytes for each chunk in a read; HDF5's are the most.
+
 
 class Indexed(Store):
-    """A Zarr array, an HDF5 dataset or a lazy xarray variable.
+    """A Zarr array, an HDF5 dataset or a lazy xarray variable. ``cache`` is the bytes that its library keeps."""
 
-    ``copies`` is how many arrays of a box's size the library holds at once as it reads one,
-    and ``cache`` the bytes that it keeps besides.
-    """
-
-    def __init__(self, array: Any, chunk: Sequence[int] | None, name: str, copies: int = 3, cache: int = 0) -> None:
-        self.array, self.name, self.copies, self.cache = array, name, copies, cache
+    def __init__(self, array: Any, chunk: Sequence[int] | None, name: str, cache: int = 0) -> None:
+        self.array, self.chunk, self.name, self.cache = array, chunk, name, cache
         self.grid, self.dtype = Grid.regular(array.shape, chunk), np.dtype(array.dtype)
-        self._chunked = chunk is not None
 
     def read(self, box: Box) -> Array:
         try:
@@ -31,10 +30,14 @@ class Indexed(Store):
             raise unreadable(self._culprit(box), self.name, error) from error
 
     def footprint(self, slab: Shape) -> int:
-        return self.copies * self.size_of(slab) + self.cache
+        if self.chunk is None:
+            return _COPIES * self.size_of(slab)
+        # Chunks are decoded whole, even where they reach past the end of the array.
+        chunks = math.prod(-(-n // step) for n, step in zip(slab, self.chunk, strict=True))
+        return chunks * (_COPIES * self.size_of(tuple(self.chunk)) + _BOOKKEEPING) + self.cache
 
     def _culprit(self, box: Box) -> str:
-        for part in self.grid.overlaps(box) if self._chunked else ():
+        for part in self.grid.overlaps(box) if self.chunk else ():
             try:
                 np.asarray(self.array[part.shared])
             except Exception:

@@ -10,7 +10,7 @@ from dask.task_spec import DataNode
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError
-from bigpca.stores.base import Store
+from bigpca.stores.base import Store, retained
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
 
 _BLOCK_FOR_WORKERS = "16MB"
@@ -32,11 +32,26 @@ class InMemory(Store):
         return 0
 
     def portable(self) -> Store:
+        """The same data in a form that can be sent to workers."""
+        values = self.read(tuple(slice(0, n) for n in self.shape))
+        # Bands along the longer side, which is how the passes ask for them.
+        chunks = ["auto" if axis == np.argmax(self.shape) else -1 for axis in range(values.ndim)]
         with dask.config.set({"array.chunk-size": _BLOCK_FOR_WORKERS}):
-            # Bands along the longer side, which is how the passes ask for them.
-            longest = int(np.argmax(self.shape))
-            chunks = ["auto" if axis == longest else -1 for axis in range(len(self.shape))]
-            return Computed(da.from_array(self.array, chunks=tuple(chunks), name=False))
+            return Computed(da.from_array(values, chunks=tuple(chunks), name=False))
+
+
+class Masked(InMemory):
+    """A masked array, whose masked entries read as NaN."""
+
+    def __init__(self, array: Array) -> None:
+        super().__init__(array)
+        self.dtype = np.dtype(np.float64) if array.dtype.kind in "biu" else array.dtype
+
+    def read(self, box: Box) -> Array:
+        return np.ma.filled(self.array[box].astype(self.dtype), np.nan)
+
+    def footprint(self, slab: Shape) -> int:
+        return 3 * self.size_of(slab)
 
 
 class Computed(Store):
@@ -58,7 +73,7 @@ class Computed(Store):
         chunk, box = self.size_of(self.grid.largest), self.size_of(slab)
         assembled = box if box > chunk else 0
         # Making a block takes about twice its size again: for a Zarr chunk, the stored and the decoded bytes.
-        return assembled if self.resident else assembled + box + 2 * chunk
+        return assembled if self.resident else assembled + box + 2 * chunk + retained(chunk)
 
     def keys(self, box: Box) -> tuple[list[Hashable], list[Box]]:
         """The Dask keys of the blocks that make up a box, and where each lies."""

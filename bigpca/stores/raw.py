@@ -39,13 +39,13 @@ def read_exactly(stream: Any, out: Array) -> None:
 
 
 class RawFile(Store):
-    """The array behind a whole ``numpy.memmap``, such as a ``.npy`` file."""
+    """An array that starts ``offset`` bytes into a file, with the shape, dtype and order of ``like``."""
 
     quick = True
 
-    def __init__(self, mapped: np.memmap[Any, Any]) -> None:
-        self.path, self.offset = Path(str(mapped.filename)), mapped.offset
-        self.grid, self.dtype, self.fortran = Grid.regular(mapped.shape), mapped.dtype, not mapped.flags.c_contiguous
+    def __init__(self, path: Path, offset: int, like: Array) -> None:
+        self.path, self.offset = path, offset
+        self.grid, self.dtype, self.fortran = Grid.regular(like.shape), like.dtype, not like.flags.c_contiguous
 
     def read(self, box: Box) -> Array:
         order = slice(None, None, -1 if self.fortran else 1)

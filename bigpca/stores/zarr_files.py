@@ -15,10 +15,10 @@ import numcodecs
 import numpy as np
 import zarr
 import zstandard
-from zarr.storage import LocalStore
+from zarr.storage import FsspecStore, LocalStore
 
 from bigpca.blocks import Array
-from bigpca.stores.base import Slab, Store, unreadable
+from bigpca.stores.base import Slab, Store, retained, unreadable
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
 from bigpca.stores.indexed import Indexed
 from bigpca.stores.raw import read_exactly
@@ -54,9 +54,19 @@ def zarr_store(array: zarr.Array[Any]) -> Store:
     """The quickest way to read a Zarr array."""
     layout = _plain_layout(array.metadata.to_dict())
     name = str(array.store_path).removeprefix("file://")
-    if type(array.store) is LocalStore and layout is not None and _codec(layout[0]):
-        return ChunkFiles(array, name, *layout)
+    if (folder := local_folder(array)) and layout is not None and _codec(layout[0]):
+        return ChunkFiles(array, folder, *layout)
     return _ZarrIndexed(array, array.chunks, name)
+
+
+def local_folder(node: zarr.Array[Any] | zarr.Group) -> Path | None:
+    """Where an array or group lies, if its store is an ordinary folder."""
+    store = node.store
+    if type(store) is LocalStore:
+        return Path(store.root, node.path).absolute()
+    if type(store) is FsspecStore and "file" in store.fs.protocol:
+        return Path(store.path, node.path).absolute()
+    return None
 
 
 def _plain_layout(metadata: dict[str, Any]) -> tuple[str, str] | None:
@@ -73,6 +83,9 @@ def _plain_layout(metadata: dict[str, Any]) -> tuple[str, str] | None:
 
 
 class _ZarrIndexed(Indexed):
+    def footprint(self, slab: Shape) -> int:
+        return super().footprint(slab) + retained(self.size_of(slab))
+
     def _key(self, key: Shape, chunk: Box) -> str:
         file_shape = self.array.shards or self.array.chunks
         return self.array.metadata.encode_chunk_key(tuple(s.start // n for s, n in zip(chunk, file_shape, strict=True)))
@@ -83,9 +96,8 @@ class ChunkFiles(Store):
 
     quick = True
 
-    def __init__(self, array: zarr.Array[Any], name: str, compressor: str, byte_order: Any) -> None:
-        assert isinstance(array.store, LocalStore)
-        self.folder, self.name = Path(array.store.root, array.path).absolute(), name
+    def __init__(self, array: zarr.Array[Any], folder: Path, compressor: str, byte_order: Any) -> None:
+        self.folder = folder
         self.metadata, self.compressor, self.chunk = array.metadata, compressor, array.chunks
         self.grid, self.dtype = Grid.regular(array.shape, array.chunks), array.dtype.newbyteorder(byte_order)
 
@@ -141,7 +153,7 @@ class ChunkFiles(Store):
         except MemoryError:
             raise
         except Exception as error:  # Each codec has error types of its own.
-            raise unreadable(f"chunk {name}", self.name, error) from error
+            raise unreadable(f"chunk {name}", self.folder, error) from error
 
     def _fill(self, stream: Any, out: Array) -> None:
         # Chunks at the edges are stored padded to the full shape.

@@ -1,0 +1,105 @@
+"""The memory that each kind of job needs, besides that for reading."""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from bigpca.engine import Resources
+from bigpca.matrix import Matrix
+from bigpca.solvers import Method
+
+MB = 2**20
+Scores = Literal["memory", "store", "lazy", "none"]
+
+_MOMENTS = 6 * 8  # Bytes for each feature: one task's moments.
+_STATISTICS = 13 * 8  # Those, and the weights, variances and so on that are worked out from them.
+_MAPS = 4 * 8  # For each cell of the result's grid: centre, scale, variance.
+_WRITING = 12 * MB  # A few chunks of scores on their way to the store.
+_LABELS_WRITING = 1.5  # Encoded copies, as a multiple of the labels.
+
+
+class Demand(NamedTuple):
+    """Sizes are in bytes."""
+
+    by_rows: bool  # Tiles hold whole observations; otherwise whole features.
+    precision: str
+    passes: int = 1
+    summary: int = 0  # One task's partial result in the first pass.
+    accumulating: int = 0  # What each task holds besides, as it makes that.
+    per_entry: int = 0  # For each observation or feature in a tile.
+    throughout: int = 0
+    outputs: int = 0  # While the last pass runs.
+    serial: int = 0  # Between and after the passes.
+
+
+def score_dtype(data: np.dtype[Any]) -> np.dtype[np.floating]:
+    return np.dtype(np.float32 if data.kind == "f" and data.itemsize <= 4 else np.float64)
+
+
+def of_pca(
+    matrix: Matrix, resources: Resources, method: Method, count: int, searched: int, scores: Scores, saved: bool
+) -> Demand:
+    """``searched`` is the most components that the solver may turn out to need, where ``count`` is not yet known."""
+    (n, p), short, single = matrix.shape, min(matrix.shape), method.precision == "float32"
+    cells, gathered = _cells(matrix), _copies_gathered(resources)
+    components = 8 * count * (p + (cells if cells > p else 0))
+    if matrix.tall:  # The solver's vectors, the components, and those divided by the scale.
+        outputs = 3 * components + _score_bytes(matrix, resources, count, scores)
+    else:  # Making the components orthonormal takes a few square matrices.
+        outputs = gathered * components + 3 * 8 * n * count + 6 * 8 * count**2
+    saving = _saving_bytes(matrix) + min(2 * components, 4 * _WRITING) if saved else 0
+    return Demand(
+        by_rows=matrix.tall,
+        precision=method.precision,
+        passes=2 if not matrix.tall or single or scores in ("memory", "store") else 1,
+        summary=8 * short**2,
+        accumulating=4 * short**2 if single else 0,
+        per_entry=2 * 8 * count
+        + method.solver.tile_copies * 8 * short
+        + (0 if matrix.tall else _STATISTICS + _MOMENTS),
+        throughout=_STATISTICS * p + _MAPS * cells + (0 if matrix.tall else _MOMENTS * p * (gathered - 1)),
+        outputs=outputs,
+        serial=max(method.solver.workspace(short, searched), outputs + saving),
+    )
+
+
+def of_projection(matrix: Matrix, resources: Resources, precision: str, count: int, scores: Scores) -> Demand:
+    return Demand(
+        by_rows=True,
+        precision=precision,
+        per_entry=2 * 8 * count,
+        throughout=matrix.shape[1] * (2 * 8 * count + _STATISTICS),  # The components, reordered and then scaled.
+        outputs=_score_bytes(matrix, resources, count, scores),
+        serial=_saving_bytes(matrix) if scores == "store" else 0,
+    )
+
+
+def of_moments(matrix: Matrix) -> list[Demand]:
+    """Moments can be taken along either side."""
+    p = matrix.shape[1]
+    results = _STATISTICS * p + _MAPS * _cells(matrix)
+    return [
+        Demand(True, "float64", summary=_MOMENTS * p, accumulating=_STATISTICS * p, throughout=results),
+        Demand(False, "float64", per_entry=_STATISTICS + _MOMENTS, throughout=results),
+    ]
+
+
+def _cells(matrix: Matrix) -> int:
+    return math.prod(matrix.labels.feature_sizes.values())
+
+
+def _saving_bytes(matrix: Matrix) -> int:
+    return int(_LABELS_WRITING * matrix.labels.nbytes)
+
+
+def _score_bytes(matrix: Matrix, resources: Resources, count: int, scores: Scores) -> int:
+    size = matrix.shape[0] * count * score_dtype(matrix.store.dtype).itemsize
+    if scores == "store":
+        return min(4 * size, _WRITING * resources.threads)
+    return size * _copies_gathered(resources) if scores == "memory" else 0
+
+
+def _copies_gathered(resources: Resources) -> int:
+    """On a cluster, results are merged in pieces, sent, and put together."""
+    return 1 if resources.shared else 3

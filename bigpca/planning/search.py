@@ -1,0 +1,94 @@
+"""Find the fastest route that fits the budget."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from bigpca.engine import Resources
+from bigpca.errors import BudgetError, size_text
+from bigpca.matrix import Matrix
+from bigpca.planning.demand import MB, Demand
+from bigpca.planning.route import Copy, Route, make_route
+from bigpca.stores import Computed, Kept, Scratch, Store
+
+Choice = TypeVar("Choice")
+Outcome = TypeVar("Outcome")
+
+_SMALL = 500_000  # Elements, below which threads cost more than they gain.
+_SHRINKS = (1, 2, 4, 16, 64)
+
+
+def find_route(matrix: Matrix, demand: Demand, resources: Resources) -> Route:
+    """The fastest route that fits the budget, or an error that says what budget would do."""
+    least = math.inf
+    for route in _routes(matrix, demand, resources):
+        if route.peak <= resources.memory:
+            return route
+        least = min(least, route.peak)
+    n, p = matrix.shape
+    chunk = matrix.store.size_of(matrix.store.grid.largest)
+    remedies = ["ask for fewer components", "take a subset"]
+    remedies += [f"store the data in chunks smaller than {size_text(chunk)}"] if 8 * chunk > least else []
+    remedies += ["give each worker fewer threads"] if resources.workers and resources.threads > 1 else []
+    raise BudgetError(
+        f"This job on {n:,} observations by {p:,} features needs {size_text(least)} of memory, and the budget is "
+        f'{size_text(resources.memory)}. Set memory="{size_text(least)}" or more, or {", or ".join(remedies)}.',
+        int(least),
+    )
+
+
+def affordable(choices: Iterable[Choice], make: Callable[[Choice], Outcome]) -> Iterator[Outcome]:
+    """What ``make`` gives for each choice that fits the budget. If none does, the mildest refusal is raised."""
+    refusals, found = [], False
+    for choice in choices:
+        try:
+            outcome = make(choice)
+        except BudgetError as error:
+            refusals.append(error)
+        else:
+            found = True
+            yield outcome
+    if not found:
+        raise min(refusals, key=lambda error: error.needed)
+
+
+def best_route(matrix: Matrix, demands: Iterable[Demand], resources: Resources) -> Route:
+    """For a job that can be done in several ways: the route that best suits how the matrix is stored."""
+    routes = affordable(demands, lambda demand: find_route(matrix, demand, resources))
+    return min(routes, key=lambda route: (route.copy is Scratch, route.copy is Kept, -route.sweep.threads))
+
+
+def _routes(matrix: Matrix, demand: Demand, resources: Resources) -> Iterator[Route]:
+    """Every route, best first. A copy on disk is the last resort, because it takes as much room as the data."""
+    store = matrix.store
+    most = 1 if resources.shared and math.prod(store.shape) < _SMALL else resources.threads
+    # A cluster's workers use all their threads, whatever the plan says.
+    counts = sorted({max(1, int(most * 0.75**i)) for i in range(30)}, reverse=True) if resources.shared else [most]
+    keeps = _worth_keeping(store, demand, resources) and not isinstance(store, Computed)
+    for on_disk in (False, True):
+        for threads in counts:
+            using = resources._replace(threads=threads)
+            for copy in [Scratch] if on_disk else _in_memory(matrix, demand, using):
+                for shrink in _SHRINKS:
+                    route = make_route(matrix, demand, using, copy, shrink)
+                    if keeps and copy is None:
+                        yield route._replace(keeps=True, peak=route.peak + store.size_of(store.shape))
+                    yield route
+
+
+def _in_memory(matrix: Matrix, demand: Demand, resources: Resources) -> list[Copy]:
+    """Whether to try copying the matrix into memory before reading it as it is, after, or not at all."""
+    store = matrix.store
+    if not resources.shared or (store.resident and not isinstance(store, Computed)):
+        return [None]
+    across = (matrix.features if demand.by_rows else matrix.observations).axes
+    # Chunks that run across the tiles join into a few huge boxes, which leave threads idle.
+    crosswise = store.grid.joined(across).n_boxes < min(resources.threads, store.grid.n_boxes)
+    # Dask makes its blocks outside our tasks, so they cannot be kept on the way.
+    first = crosswise or (isinstance(store, Computed) and _worth_keeping(store, demand, resources))
+    return [Kept, None] if first else [None, Kept]
+
+
+def _worth_keeping(store: Store, demand: Demand, resources: Resources) -> bool:
+    """Small data is kept even for one pass, in case a more accurate method has to follow."""
+    return resources.shared and not store.resident and (demand.passes > 1 or store.size_of(store.shape) < 64 * MB)

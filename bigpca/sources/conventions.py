@@ -1,0 +1,90 @@
+"""The CF conventions, by which netCDF, Zarr and HDF5 files pack values, mark gaps and name coordinates."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bigpca.blocks import Array
+from bigpca.stores import Box, Slab, Store
+
+_PACKING = ("scale_factor", "add_offset", "_Unsigned")
+_FILLS = ("_FillValue", "missing_value")
+_VALIDITY = ("valid_range", "valid_min", "valid_max")
+
+
+def decoded(store: Store, attrs: Mapping[str, Any]) -> Store:
+    """The values that a stored array stands for, given its attributes."""
+    coding = {
+        key: np.asarray(attrs[key]).squeeze()[()]
+        for key in (*_PACKING, *_FILLS, *_VALIDITY)
+        if attrs.get(key) is not None
+    }
+    coding = {
+        key: value
+        for key, value in coding.items()
+        if key == "_Unsigned" or (value.dtype.kind in "iuf" and not np.isnan(value).all())
+    }
+    return _Decoded(store, coding) if coding and store.dtype.kind in "iuf" else store
+
+
+class _Decoded(Store):
+    def __init__(self, source: Store, coding: dict[str, Any]) -> None:
+        self.source, self.grid, self.quick = source, source.grid, source.quick
+        self.packing = {key: value for key, value in coding.items() if key in _PACKING}
+        # A fill value is often written in another precision than the data.
+        precision = source.dtype if source.dtype.kind == "f" else None
+        self.fills = [np.asarray(fill, precision) for key in _FILLS for fill in np.ravel(coding.get(key, []))]
+        low, high = coding.get("valid_range", (coding.get("valid_min"), coding.get("valid_max")))
+        self.bounds = [(bound, beyond) for bound, beyond in ((low, np.less), (high, np.greater)) if bound is not None]
+        if "_Unsigned" in self.packing:
+            self.bounds = []  # They would be stored with the wrong sign, too.
+        self.dtype = self._decode(np.zeros(1, source.dtype)).dtype
+
+    def read(self, box: Box) -> Array:
+        return self._decode(self.source.read(box))
+
+    def streams(self, box: tuple[int, ...]) -> bool:
+        return self.source.streams(box)
+
+    def slabs(self, box: Box, rows: int | None) -> Iterator[Slab]:
+        return (Slab(part, self._decode(values)) for part, values in self.source.slabs(box, rows))
+
+    def footprint(self, slab: tuple[int, ...]) -> int:
+        return self.source.footprint(slab) + 3 * self.size_of(slab)  # Masking and unpacking each make arrays.
+
+    def _decode(self, stored: Array) -> Array:
+        values = stored
+        if self.packing:
+            values = xr.decode_cf(xr.Dataset({"x": ("i", stored.ravel(), self.packing)})).x.values.reshape(stored.shape)
+        if not self.fills and not self.bounds:
+            return values
+        gaps = np.zeros(stored.shape, bool)
+        for fill in self.fills:
+            gaps |= stored == fill
+        for bound, beyond in self.bounds:
+            # Bounds are in stored units, but many files give float bounds in unpacked units for packed integers.
+            unpacked = bound.dtype.kind == "f" and stored.dtype.kind != "f"
+            gaps |= beyond(values if unpacked else stored, bound)
+        if values.dtype.kind != "f" or gaps.any():
+            values = values.astype(values.dtype if values.dtype.kind == "f" else np.float64)
+            values[gaps] = np.nan
+        return values
+
+
+def decode_labels(raw: xr.Dataset) -> xr.Dataset:
+    """Decode coordinates, dates among them. Times that no calendar knows stay numbers."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", xr.SerializationWarning)
+        warnings.filterwarnings("ignore", "this date/calendar/year zero convention")
+        try:
+            return xr.decode_cf(raw, decode_timedelta=False)
+        except (ValueError, ImportError):
+            return xr.decode_cf(raw, decode_timedelta=False, decode_times=False)
+
+
+def named_in(attrs: Mapping[Any, Any], *keys: str) -> list[str]:
+    """The variables that attributes such as ``coordinates`` and ``bounds`` list."""
+    return [name for key in keys for name in str(attrs.get(key, "")).split()]
