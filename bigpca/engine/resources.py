@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from dask.system import CPU_COUNT
 from bigpca.errors import BigPCAError
 
 _DEFAULT_SHARE = 0.5
+# Shares of its limit: a Dask worker starts no task above the first, and is killed a little above the second.
+_PAUSE, _CEILING = 0.8, 0.9
 _WAIT_FOR_WORKERS = 600  # Seconds; a batch queue may take minutes to start the first.
 
 
@@ -26,6 +29,7 @@ class Resources(NamedTuple):
     memory: int
     threads: int
     workers: int = 0  # Processes besides the caller's; with none, tasks share its memory.
+    worker_bound: bool = False  # The budget comes from the workers' memory limits.
 
     @property
     def shared(self) -> bool:
@@ -45,7 +49,7 @@ def active_client() -> Any:
 
 def find_resources(memory: int | None) -> Resources:
     scheduler, client = active_scheduler(), active_client()
-    available, threads, _ = local_resources(None)
+    available, threads, *_ = local_resources(None)
     if client is not None:
         return _cluster_resources(client, memory, available)
     if scheduler is dask.threaded.get:
@@ -70,9 +74,25 @@ def _cluster_resources(client: Any, memory: int | None, available: int) -> Resou
     threads: Counter[str] = Counter()
     for address, worker in workers.items():
         threads["" if address.startswith("inproc:") else address] += worker["nthreads"]
-    # A worker pauses at 80% of its limit, and its imports take a share of that.
-    limits = [int(worker["memory_limit"] * _DEFAULT_SHARE) for worker in workers.values() if worker["memory_limit"]]
-    return Resources(memory or min([available, *limits]), max(threads.values()), len(threads))
+    try:
+        resident = client.run(_resident_when_ready)
+    except ImportError as error:
+        raise BigPCAError(f"A worker cannot import bigpca: {error}. Install it on every worker.") from error
+    limits = {address: worker["memory_limit"] for address, worker in workers.items() if worker["memory_limit"]}
+    wanted = memory or min([available, *(int(_DEFAULT_SHARE * limit) for limit in limits.values())])
+    own = (address for address in limits if address in resident and not address.startswith("inproc:"))
+    room = min((_room(limits[address], resident[address]) for address in own), default=wanted)
+    return Resources(min(wanted, room), max(threads.values()), len(threads), worker_bound=room < wanted)
+
+
+def _room(limit: int, resident: int) -> int:
+    return int(_CEILING * limit - resident) if resident < _PAUSE * limit else 0
+
+
+def _resident_when_ready() -> int:
+    """A worker's memory once it has imported what tasks need, which may be most of a small worker's limit."""
+    import_module("bigpca.passes")
+    return psutil.Process().memory_info().rss
 
 
 def _own_budget() -> int:

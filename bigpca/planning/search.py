@@ -30,9 +30,14 @@ def find_route(matrix: Matrix, demand: Demand, resources: Resources) -> Route:
     remedies = ["ask for fewer components", "take a subset"]
     remedies += [f"store the data in chunks smaller than {size_text(chunk)}"] if 8 * chunk > least else []
     remedies += ["give each worker fewer threads"] if resources.workers and resources.threads > 1 else []
+    more = f'Set memory="{size_text(least)}" or more'
+    if resources.worker_bound:
+        more = (
+            f"That is all the workers have left: raise their memory limit by {size_text(2 * least - resources.memory)}"
+        )
     raise BudgetError(
         f"This job on {n:,} observations by {p:,} features needs {size_text(least)} of memory, and the budget is "
-        f'{size_text(resources.memory)}. Set memory="{size_text(least)}" or more, or {", or ".join(remedies)}.',
+        f"{size_text(resources.memory)}. {more}, or {', or '.join(remedies)}.",
         int(least),
     )
 
