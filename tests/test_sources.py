@@ -16,6 +16,7 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Transpos
 
 import bigpca
 from bigpca import BigPCAError
+from bigpca.sources import hdf5
 from tests.oracle import assert_pca
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
@@ -139,6 +140,7 @@ def test_zeros_in_a_format_2_store_are_values(rng, tmp_path):
     assert result.gene.values.tolist() == [0, 1, 2, 3]
 
 
+GZIP = {"chunks": (16, 4), "compression": "gzip"}
 PACKED = {"dtype": "i2", "scale_factor": 0.01, "add_offset": 280.0, "_FillValue": -9999}
 
 
@@ -171,10 +173,14 @@ def test_netcdf_groups_and_unwritten_values(x, tmp_path):
     assert_pca(result, x)
 
 
-@pytest.mark.parametrize("layout", [{}, {"chunks": (16, 4), "compression": "gzip"}])
-def test_hdf5(layout, x, tmp_path, tiny_tiles):
+@pytest.mark.parametrize("layout", [{}, GZIP, GZIP | {"shuffle": True}, GZIP | {"fletcher32": True}])
+@pytest.mark.parametrize("dtype", ["<f8", ">f8"])
+def test_hdf5(layout, dtype, x, tmp_path, tiny_tiles, monkeypatch):
+    monkeypatch.setattr(hdf5, "_WORTH_INFLATING", 0)
+    x[64:] = 5
     with h5py.File(tmp_path / "x.h5", "w") as file:
-        data = file.create_dataset("run/x", data=x, **layout)
+        data = file.create_dataset("run/x", x.shape, dtype, fillvalue=5, **layout)
+        data[:64] = x[:64]
         file["genes"] = [f"g{number}" for number in range(9)]
         file["genes"].make_scale()
         data.dims[1].attach_scale(file["genes"])

@@ -33,8 +33,9 @@ def open_path(path: Path, request: Request) -> Source:
         attrs.setdefault(
             "_FillValue", netcdf.default_fillvals[stored.dtype.str[1:]] if stored.dtype.itemsize > 1 else None
         )
-    store = decoded(labelled.store_behind(stored, str(path)), attrs)
-    return replace(labelled.from_dataset(dataset, chosen, store), held=FILE_LIBRARY)
+    store = labelled.store_behind(stored, str(path))
+    store.quick = True
+    return replace(labelled.from_dataset(dataset, chosen, decoded(store, attrs)), held=FILE_LIBRARY)
 
 
 def _variables(group: Any, prefix: str = "") -> dict[str, Any]:

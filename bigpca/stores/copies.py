@@ -48,6 +48,7 @@ class Keeping(Store):
         self._boxes: set[tuple[tuple[int, int], ...]] = set()
         self._grid: Grid | None = None
         self._whole, self._worthwhile = False, True
+        self._lost = 0.0  # Seconds by which keeping has lately been slower than reading.
 
     def expect(self, grid: Grid) -> None:
         """Say which boxes the next pass asks for. Once all of one grid are kept, any other can be served."""
@@ -66,13 +67,13 @@ class Keeping(Store):
         if self._whole or key in self._boxes:
             yield from (Slab(part, self._copy.read(part)) for part in self.source.cut(box, rows))
             return
-        lost, started = 0.0, perf_counter()
+        started = perf_counter()
         for slab in self.source.slabs(box, rows):
             if self._worthwhile:
                 read = perf_counter()
                 self._copy.write(slab)
-                lost += (perf_counter() - read) - (read - started)
-                if self.source.quick and lost > _PATIENCE:
+                self._lost = max(0.0, self._lost + (perf_counter() - read) - (read - started))
+                if self.source.quick and self._lost > _PATIENCE:
                     self._worthwhile = False
             yield slab
             del slab  # Or it would stay in memory while the next is read.
