@@ -27,6 +27,8 @@ def pca(
     observation_dim: str | int | None = None,
     transpose: bool = False,
     array: str | None = None,
+    header: bool | None = None,
+    row_names: bool | None = None,
     observations: Any = None,
     features: Any = None,
     solver: str = "auto",
@@ -59,6 +61,8 @@ def pca(
         The table has features as rows, as gene-expression tables do.
     array : str, optional
         Which array to use, where a store, file or dataset holds several.
+    header, row_names : bool, optional
+        Whether a text table's first row and first column are names. By default, the file shows it.
     observations, features : optional
         A subset: names, a boolean mask, or the name of a boolean annotation. It keeps the data's order.
     solver : {"auto", "gram", "tsqr"}

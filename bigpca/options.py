@@ -24,6 +24,8 @@ class Options:
     observation_dim: str | int | None = None
     transpose: bool = False
     array: str | None = None
+    header: bool | None = None
+    row_names: bool | None = None
     observations: Any = None
     features: Any = None
     solver: str = "auto"
@@ -44,6 +46,9 @@ class Options:
         for name in ("center", "scale", "transpose", "scores", "overwrite"):
             if not isinstance(getattr(self, name), bool | np.bool_):
                 self._refuse(name, "True or False")
+        for name in ("header", "row_names"):
+            if not isinstance(getattr(self, name), bool | None):
+                self._refuse(name, "True, False, or None to work it out from the file")
         if not (_is_number(self.ddof) and self.ddof >= 0):
             self._refuse("ddof", "1 to divide by n - 1, or 0 to divide by n")
         if not (_is_number(self.tol) and 0 < self.tol < 1):

@@ -20,6 +20,8 @@ def moments(
     observation_dim: str | int | None = None,
     transpose: bool = False,
     array: str | None = None,
+    header: bool | None = None,
+    row_names: bool | None = None,
     observations: Any = None,
     features: Any = None,
     memory: str | int | None = None,

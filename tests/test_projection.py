@@ -62,6 +62,16 @@ def test_a_saved_result_still_knows_its_features(columns, table, tmp_path):
     assert_allclose(bigpca.project(result, table.iloc[:, ::-1]), result.scores)
 
 
+def test_names_may_be_in_any_text_coordinate(table):
+    result = bigpca.pca(xr.DataArray(table.to_numpy(), {"symbol": ("g", list("abcd"))}, ("s", "g")), 2)
+    assert_allclose(bigpca.project(result, table.iloc[:, ::-1]), result.scores)
+
+
+def test_a_single_observation(table, result):
+    for row in (table.iloc[3], table.to_numpy()[3], xr.DataArray(table.iloc[3])):
+        assert_allclose(bigpca.project(result, row), result.scores[3:4])
+
+
 def test_mismatched_data_is_refused(table, result):
     refusals = {
         "lacks 1 of the 4.*'c'": table.drop(columns="c"),

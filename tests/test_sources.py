@@ -215,6 +215,26 @@ def test_marked_gaps_are_never_read_as_values(form, attrs, x, tmp_path):
     assert_pca(result, stored[:, :9])
 
 
+def test_unsigned_bytes(tmp_path):
+    values = np.array([[200, 3, 253], [140, 9, 251], [7, 250, 255]], "u1")
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        attrs = {"_Unsigned": np.bytes_("true"), "valid_range": np.array([0, 250], "u1").view("i1")}
+        file.create_dataset("x", data=values.view("i1")).attrs.update(attrs)
+    assert_pca(bigpca.pca(tmp_path / "x.h5"), values[:, :2])
+
+
+def test_odd_coordinates_do_not_spoil_each_other(x, tmp_path):
+    coords = {
+        "t": ("t", np.arange(70), {"units": "months since 2000-01-01"}),
+        "day": ("t", pd.date_range("2000", periods=70)),
+        "sex": ("t", np.array([b"M", b"F"] * 35)),
+    }
+    xr.Dataset({"x": (("t", "f"), x)}, coords).to_zarr(tmp_path / "x.zarr", zarr_format=2)
+    result = bigpca.pca(tmp_path / "x.zarr")
+    for name, (_, values, *_) in coords.items():
+        assert_array_equal(result[name], values)
+
+
 def test_unwritten_packed_records_are_gaps(x, tmp_path):
     with netCDF4.Dataset(tmp_path / "f.nc", "w") as file:
         file.createDimension("time", 72)

@@ -55,7 +55,9 @@ def test_every_saving_gives_the_clean_result(saving, fit):
         ("0,1\n" + "1.5,7.5\n2.5,4.5\n" * 3, ["0", "1"], [2, 6]),
         ("# a,b\n1,7\n3,5\n", ["a", "b"], [2, 6]),
         ("# a b\n1 7\n3 5\n", ["a", "b"], [2, 6]),
-        ("year,a\n" + "".join(f"{1990 + i},{i % 2}\n" for i in range(10)), ["a"], [0.5]),
+        ("country,2019,2020\nx,1,7\ny,3,5\n", ["2019", "2020"], [2, 6]),
+        ("h,m\n09,05\n11,07\n", ["h", "m"], [10, 6]),
+        ("# simulated data\n1 7 2\n3 5 0\n", [0, 1, 2], [2, 6, 1]),
         ("patient,a\n17,1\n5,3\n", ["a"], [2]),
         ("ill,a\nTRUE,1\nFALSE,3\n", ["ill", "a"], [0.5, 2]),
         (",10,30\nx,1,7\ny,3,5\n", ["10", "30"], [2, 6]),
@@ -82,6 +84,7 @@ def test_headers_and_row_names_are_told_from_values(text, features, center, fit)
         ("n\ta\nx\t1,234\ny\t12\n", "decimals or thousands"),
         ("n;a\nx;1.234\ny;12\n", "decimals or thousands"),
         ("a,b\n", "no numbers"),
+        ("1,2,?\n3,4,1\n5,6,9\n", "header or the first observation"),
         ("7157,4609,1956\n" + "1,7,1\n3,5,1\n" * 3, "header or the first observation"),
         ("0,1,2\n1,7,1\n3,5,1\n", "header or the first observation"),
         (",1.5\n2.5,3\n4,1\n", "1 missing"),
@@ -92,6 +95,20 @@ def test_headers_and_row_names_are_told_from_values(text, features, center, fit)
 def test_doubt_is_an_error(text, message, fit):
     with pytest.raises(bigpca.BigPCAError, match=message):
         fit(text)
+
+
+def test_options_settle_doubts(fit):
+    assert_allclose(fit("x,1,9\ny,3,5\n", header=False).center, [2, 7])
+    assert_allclose(fit("x,1,9\ny,3,5\nz,5,5\n", header=True).center, [4, 5])
+    assert fit("7,9\n3,5\n", row_names=True, header=False).observation.values.tolist() == ["7", "3"]
+    years = "year,a\n" + "".join(f"{1990 + i},{i % 2}\n" for i in range(10))
+    with pytest.warns(bigpca.BigPCAWarning, match="'year'.*row_names=False"):
+        assert fit(years).feature.values.tolist() == ["a"]
+    assert fit(years, row_names=False).feature.values.tolist() == ["year", "a"]
+
+
+def test_text_above_text_is_no_header(fit):
+    assert_allclose(fit("5,3,setosa\n4,1,setosa\n6,2,virginica\n", features=[0, 1]).center, [5, 2])
 
 
 def test_a_row_of_totals_is_left_out(fit):

@@ -8,10 +8,11 @@ from typing import Any
 from bigpca.cli.commands import app
 from bigpca.errors import BigPCAError, BigPCAWarning
 
-_ARGUMENT = re.compile(
-    r"(?<![\w'/])(n_components|memory|overwrite|array|features|observations|observation_dim|transpose|solver|tol|ddof|out)"
-    r"""=(?:True|["']?([\w.+/-]*\w)["']?)?"""
+_NAMES = (
+    "n_components|memory|overwrite|array|header|row_names|features|observations|observation_dim|transpose|"
+    "solver|tol|ddof|out"
 )
+_ARGUMENT = re.compile(rf"""(?<![\w'/])({_NAMES})=(?:True|(False)|["']?([\w.+/-]*\w)["']?)?""")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -29,11 +30,16 @@ def main(arguments: list[str] | None = None) -> None:
 def with_flags(message: object) -> str:
     """Spell the Python arguments in a message as flags, and keep the user's text from driving the terminal.
 
-    >>> with_flags('Set memory="2GB" or overwrite=True, or use array=.')
-    'Set --memory 2GB or --overwrite, or use --array.'
+    >>> with_flags('Set memory="2GB" or header=False, or use array=.')
+    'Set --memory 2GB or --no-header, or use --array.'
     """
-    text = _ARGUMENT.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2] or ''}".rstrip(), str(message))
+    text = _ARGUMENT.sub(_flag, str(message))
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _flag(argument: re.Match[str]) -> str:
+    name, negated, value = argument.groups()
+    return f"--{'no-' if negated else ''}{name.replace('_', '-')} {value or ''}".rstrip()
 
 
 def _show_warning(message: object, *details: Any, **more: Any) -> None:

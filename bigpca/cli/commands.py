@@ -35,6 +35,8 @@ def fit_or_plan(
     out: Annotated[str | None, Option("--out", "-o", help="Write the result to this Zarr store.")] = None,
     overwrite: flags.Overwrite = False,
     array: flags.Array = None,
+    header: flags.Header = None,
+    row_names: flags.RowNames = None,
     transpose: flags.Transpose = False,
     observation_dim: flags.ObservationDim = None,
     observations: flags.Observations = None,
@@ -65,6 +67,8 @@ def fit_or_plan(
         observation_dim=flags.dimension(observation_dim),
         transpose=transpose,
         array=array,
+        header=header,
+        row_names=row_names,
         observations=flags.subset(observations),
         features=flags.subset(features),
         solver=solver,
@@ -83,7 +87,8 @@ def fit_or_plan(
         if planning:
             print(make_plan(data, options))
         else:
-            print_variances(fit(data, options), out)
+            print_variances(fit(data, options))
+            print(f"Wrote {out}" if out else "Nothing was saved. Add -o OUT.zarr to keep the components and scores.")
 
 
 @app.command()
@@ -93,6 +98,8 @@ def project(
     out: Annotated[str, Option("--out", "-o", help="A Zarr store, or a .csv, .tsv or .parquet file.")],
     overwrite: flags.Overwrite = False,
     array: flags.Array = None,
+    header: flags.Header = None,
+    row_names: flags.RowNames = None,
     transpose: flags.Transpose = False,
     observation_dim: flags.ObservationDim = None,
     observations: flags.Observations = None,
@@ -114,6 +121,8 @@ def project(
             observation_dim=flags.dimension(observation_dim),
             transpose=transpose or None,
             array=array,
+            header=header,
+            row_names=row_names,
             observations=flags.subset(observations),
             memory=memory,
             out=None if as_table else out,

@@ -35,7 +35,7 @@ def run_demo(folder: Path | None, cells: int, progress: bool) -> None:
         start = time.perf_counter()
         result = bigpca.pca(data, 8, memory=_BUDGET, out=out, progress=progress)
         seconds = time.perf_counter() - start
-        print_variances(result, str(out))
+        print_variances(result)
         print(f"The fit took {seconds:.1f} s.\n")
         _print_groups(result)
 

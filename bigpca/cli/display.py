@@ -8,7 +8,7 @@ from rich.table import Table
 _MOST_ROWS = 20
 
 
-def print_variances(result: xr.Dataset, out: str | None) -> None:
+def print_variances(result: xr.Dataset) -> None:
     table = Table(box=box.SIMPLE_HEAD)
     for heading in ("Component", "Variance", "Share", "Cumulative"):
         table.add_column(heading, justify="right")
@@ -23,4 +23,3 @@ def print_variances(result: xr.Dataset, out: str | None) -> None:
         f"{result.attrs['solver']} in {result.attrs['precision']}; "
         f"relative error of the variances about {float(result.relative_error.max()):.0e} at most"
     )
-    print(f"Wrote {out}" if out else "Nothing was saved. Add -o OUT.zarr to keep the components and scores.")

@@ -15,6 +15,12 @@ Result = Annotated[str, Argument(metavar="RESULT", help="A result that `bigpca f
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result or table at --out.")]
 
 Array = Annotated[str | None, Option(help="Which array, if the input holds several.", rich_help_panel=_INPUT)]
+Header = Annotated[
+    bool | None, Option(help="Whether a table's first row is names, if in doubt.", rich_help_panel=_INPUT)
+]
+RowNames = Annotated[
+    bool | None, Option(help="Whether its first column is names, if in doubt.", rich_help_panel=_INPUT)
+]
 Transpose = Annotated[bool, Option("--transpose", help="Rows are features, such as genes.", rich_help_panel=_INPUT)]
 ObservationDim = Annotated[
     str | None,

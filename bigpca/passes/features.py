@@ -86,7 +86,10 @@ def check_gaps(moments: Moments, labels: Labels, masked: Array | None = None) ->
     gaps = moments.gaps
     masked = gaps.nans == moments.n if masked is None else masked
     if masked.all():
-        raise BigPCAError("Every value in the data is missing (NaN). Check that it is the right array.")
+        raise BigPCAError(
+            "Every value in the data is missing (NaN). Check that it is the right array, "
+            "and that any fill value or valid_range in its file is right."
+        )
     nans, infinities = int(gaps.nans[~masked].sum()), int(gaps.infinities[~masked].sum())
     if not nans and not infinities:
         return masked

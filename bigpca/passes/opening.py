@@ -15,7 +15,7 @@ _COPIES_TO_SEND = 3  # In the graph, serialised, and on the scheduler.
 def open_data(data: Any, options: Options) -> tuple[Source, Engine]:
     """Data in the caller's memory goes to a cluster only if the budget allows; otherwise threads work on it here."""
     resources = find_resources(options.budget)
-    source = open_source(data, options.array, resources.memory)
+    source = open_source(data, options, resources.memory)
     if not resources.shared and isinstance(source.store, InMemory):
         sending = _COPIES_TO_SEND * source.store.size_of(source.store.shape)
         if 2 * sending <= resources.memory:

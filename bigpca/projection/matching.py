@@ -2,6 +2,7 @@
 
 import math
 from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def _places(result: xr.Dataset, source: Source, axis: int, names: list[str]) -> 
     spare = iter(dim for dim in fitted.dims if dim not in [names[other] for other in axes])
     dims = {names[other] if names[other] in fitted.dims else next(spare): other for other in axes}
     found = {
-        dim: _find(fitted, dim, source.coords.indexes.get(source.dims[other]), source.store.shape[other])
+        dim: _find(fitted, dim, *_name_pair(fitted, dim, source, source.dims[other]), source.store.shape[other])
         for dim, other in dims.items()
     }
     _check_coordinates(fitted, source, {dim: source.dims[other] for dim, other in dims.items()}, found)
@@ -61,6 +62,20 @@ def _places(result: xr.Dataset, source: Source, axis: int, names: list[str]) -> 
         positions[found[dim]] = np.arange(len(found[dim])) * stride
         along.append(positions)
     return reduce(np.add.outer, along).clip(-1)
+
+
+def _name_pair(fitted: xr.DataArray, dim: Any, source: Source, theirs: str) -> tuple[pd.Index | None, pd.Index | None]:
+    """The names on each side. Where one has no index, a text coordinate that holds the same names serves."""
+
+    def candidates(coords: Any, along: Any) -> list[pd.Index]:
+        if along in coords.indexes and POSITIONS not in coords[along].attrs:
+            return [coords.indexes[along]]
+        return [pd.Index(c.values) for c in coords.values() if c.dims == (along,) and c.dtype.kind in "OUT"]
+
+    for names, labels in product(candidates(fitted.coords, dim), candidates(source.coords.coords, theirs)):
+        if names.is_unique and labels.is_unique and (positions_of(names, labels) >= 0).any():
+            return names, labels
+    return fitted.indexes[dim] if _has_names(fitted, dim) else None, source.coords.indexes.get(theirs)
 
 
 def _has_names(fitted: xr.DataArray, dim: Any) -> bool:
@@ -85,17 +100,17 @@ def _check_coordinates(fitted: xr.DataArray, source: Source, dims: dict[Any, str
             )
 
 
-def _find(fitted: xr.DataArray, dim: Any, labels: pd.Index | None, length: int) -> Array:
+def _find(fitted: xr.DataArray, dim: Any, names: pd.Index | None, labels: pd.Index | None, length: int) -> Array:
     """Where each fitted entry of one dimension is in the new data: by name if both have names, else by position."""
-    names, size = fitted.indexes.get(dim), fitted.sizes[dim]
-    if names is not None and fitted[dim].attrs.get(POSITIONS) == length:
-        return names.to_numpy()
+    size = fitted.sizes[dim]
+    if names is None and fitted[dim].attrs.get(POSITIONS) == length:
+        return fitted[dim].values
     # pandas numbers columns that have no names.
     numbered = (
         labels is not None and labels.equals(pd.RangeIndex(length)) and names is not None and names.dtype.kind == "O"
     )
     numbered = numbered and (positions_of(names, pd.RangeIndex(length)) < 0).all()
-    if names is None or labels is None or numbered or not _has_names(fitted, dim) or names.equals(labels):
+    if names is None or labels is None or numbered or names.equals(labels):
         if length == size:
             return np.arange(size)
         raise BigPCAError(

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
@@ -25,6 +26,8 @@ def project(
     observation_dim: str | int | None = None,
     transpose: bool | None = None,
     array: str | None = None,
+    header: bool | None = None,
+    row_names: bool | None = None,
     observations: Any = None,
     memory: str | int | None = None,
     out: PathLike | None = None,
@@ -41,10 +44,10 @@ def project(
     result : xarray.Dataset
         What :func:`bigpca.pca` or :func:`bigpca.open_result` returned.
     data : path or array
-        Anything that :func:`bigpca.pca` takes.
+        Anything that :func:`bigpca.pca` takes, or a single observation.
     observation_dim, transpose : optional
         By default, the data lies as it did in the fit, unless its names show that it is turned.
-    array, observations, memory, out, overwrite, progress : optional
+    array, header, row_names, observations, memory, out, overwrite, progress : optional
         As in :func:`bigpca.pca`.
 
     Returns
@@ -63,8 +66,10 @@ def project(
     result = (
         result if "component" in result.dims else result.assign(components=result.components.expand_dims("component"))
     )
-    options = Options(array=array, memory=memory, overwrite=overwrite, progress=progress)
-    source, engine = open_data(data, options)
+    options = Options(
+        array=array, header=header, row_names=row_names, memory=memory, overwrite=overwrite, progress=progress
+    )
+    source, engine = open_data(_with_observation_dim(data, result), options)
     axis = (
         None if observation_dim is None and transpose is None else source.observation_axis(observation_dim, transpose)
     )
@@ -91,6 +96,17 @@ def project(
         else:
             _score(reader, scorer, ArraySink(scores := np.empty(shape, scorer.dtype)))
     return labels.assign(scores=labeller.scores(scores)).scores
+
+
+def _with_observation_dim(data: Any, result: xr.Dataset) -> Any:
+    """A single observation may come without its dimension."""
+    if isinstance(data, pd.Series):
+        return data.to_frame().T
+    if isinstance(data, xr.DataArray) and data.ndim == result.center.ndim:
+        return data.expand_dims(result.attrs["observation_dim"], result.attrs["observation_axis"])
+    if isinstance(data, np.ndarray) and data.ndim == result.center.ndim:
+        return np.expand_dims(data, result.attrs["observation_axis"])
+    return data
 
 
 def _scorer(result: xr.Dataset, places: Array, precision: str, dtype: Any) -> Scorer:

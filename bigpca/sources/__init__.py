@@ -8,6 +8,7 @@ from typing import Any
 
 from bigpca.errors import BigPCAError, listing
 from bigpca.matrix import Source, label_bytes
+from bigpca.options import Options
 from bigpca.paths import existing_path
 from bigpca.sources import csv_files, hdf5, netcdf, npy, zarr_stores
 from bigpca.sources.objects import open_object
@@ -18,9 +19,9 @@ _BY_SUFFIX: dict[str, Callable[[Path, Request], Source]] = {
 }
 
 
-def open_source(data: Any, array: str | None, memory: int) -> Source:
-    """Open a path or an object. ``array`` picks one of several in it, and ``memory`` bounds what may be parsed."""
-    request = Request(array, memory)
+def open_source(data: Any, options: Options, memory: int) -> Source:
+    """Open a path or an object. ``memory`` bounds what may be parsed."""
+    request = Request(options.array, memory, options.header, options.row_names)
     source = _open_path(data, request) if isinstance(data, str | os.PathLike) else open_object(data, request)
     shape, dtype = source.store.shape, source.store.dtype
     if dtype.kind not in "biuf":
@@ -43,7 +44,7 @@ def _open_path(name: str | os.PathLike[str], request: Request) -> Source:
         )
     try:
         source = opener(path, request)
-    except (BigPCAError, MemoryError):
+    except (BigPCAError, MemoryError, Warning):
         raise
     except Exception as error:  # Each format's library has error types of its own.
         raise BigPCAError(

@@ -5,43 +5,48 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
 from bigpca.stores import Box, Slab, Store
 
-_PACKING = ("scale_factor", "add_offset", "_Unsigned")
+_PACKING = ("scale_factor", "add_offset")
 _FILLS = ("_FillValue", "missing_value")
 _VALIDITY = ("valid_range", "valid_min", "valid_max")
 
 
 def decoded(store: Store, attrs: Mapping[str, Any]) -> Store:
     """The values that a stored array stands for, given its attributes."""
-    coding = {
-        key: np.asarray(attrs[key]).squeeze()[()]
-        for key in (*_PACKING, *_FILLS, *_VALIDITY)
-        if attrs.get(key) is not None
-    }
-    coding = {
-        key: value
-        for key, value in coding.items()
-        if key == "_Unsigned" or (value.dtype.kind in "iuf" and not np.isnan(value).all())
-    }
-    return _Decoded(store, coding) if coding and store.dtype.kind in "iuf" else store
+    coding = {key: _number(attrs[key]) for key in (*_PACKING, *_FILLS, *_VALIDITY) if attrs.get(key) is not None}
+    coding = {key: value for key, value in coding.items() if not np.isnan(value).all()}
+    unsigned = store.dtype.kind == "i" and np.asarray(attrs.get("_Unsigned", "")).astype(str).item().lower() == "true"
+    return _Decoded(store, coding, unsigned) if (coding or unsigned) and store.dtype.kind in "iuf" else store
+
+
+def _number(attribute: Any) -> Any:
+    value = np.asarray(attribute).squeeze()
+    return (
+        value if value.dtype.kind in "iuf" else pd.to_numeric(value.astype(str).ravel(), errors="coerce").squeeze()
+    )[()]
 
 
 class _Decoded(Store):
-    def __init__(self, source: Store, coding: dict[str, Any]) -> None:
+    def __init__(self, source: Store, coding: dict[str, Any], unsigned: bool) -> None:
         self.source, self.grid, self.quick = source, source.grid, source.quick
+        self.stored = np.dtype(source.dtype.str.replace("i", "u")) if unsigned else source.dtype
         self.packing = {key: value for key, value in coding.items() if key in _PACKING}
-        # A fill value is often written in another precision than the data.
-        precision = source.dtype if source.dtype.kind == "f" else None
-        self.fills = [np.asarray(fill, precision) for key in _FILLS for fill in np.ravel(coding.get(key, []))]
+        self.fills = [self._as_stored(fill) for key in _FILLS for fill in np.ravel(coding.get(key, []))]
         low, high = coding.get("valid_range", (coding.get("valid_min"), coding.get("valid_max")))
-        self.bounds = [(bound, beyond) for bound, beyond in ((low, np.less), (high, np.greater)) if bound is not None]
-        if "_Unsigned" in self.packing:
-            self.bounds = []  # They would be stored with the wrong sign, too.
+        bounds = (low, np.less), (high, np.greater)
+        self.bounds = [(self._as_stored(bound), beyond) for bound, beyond in bounds if bound is not None]
         self.dtype = self._decode(np.zeros(1, source.dtype)).dtype
+
+    def _as_stored(self, value: Any) -> Any:
+        """An attribute is often written in another precision than the data, or with the sign of its bytes."""
+        convert = self.stored.kind == "f" or (self.stored != self.source.dtype and value.dtype.kind == "i")
+        with np.errstate(over="ignore"):
+            return value.astype(self.stored) if convert else value
 
     def read(self, box: Box) -> Array:
         return self._decode(self.source.read(box))
@@ -56,7 +61,7 @@ class _Decoded(Store):
         return self.source.footprint(slab) + 3 * self.size_of(slab)  # Masking and unpacking each make arrays.
 
     def _decode(self, stored: Array) -> Array:
-        values = stored
+        values = stored = stored.astype(self.stored, copy=False)
         if self.packing:
             values = xr.decode_cf(xr.Dataset({"x": ("i", stored.ravel(), self.packing)})).x.values.reshape(stored.shape)
         if not self.fills and not self.bounds:
@@ -79,10 +84,18 @@ def decode_labels(raw: xr.Dataset) -> xr.Dataset:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", xr.SerializationWarning)
         warnings.filterwarnings("ignore", "this date/calendar/year zero convention")
-        try:
-            return xr.decode_cf(raw, decode_timedelta=False)
-        except (ValueError, ImportError):
-            return xr.decode_cf(raw, decode_timedelta=False, decode_times=False)
+        dates = {name: _has_dates(variable) for name, variable in raw.variables.items()}
+        # Bounds take their units from their coordinate.
+        dates |= {bounds: dates[name] for name, v in raw.variables.items() for bounds in named_in(v.attrs, "bounds")}
+        return xr.decode_cf(raw, decode_timedelta=False, decode_times=dates)  # type: ignore[arg-type]
+
+
+def _has_dates(variable: xr.Variable) -> bool:
+    try:
+        xr.coders.CFDatetimeCoder().decode(variable)
+    except ValueError:
+        return False
+    return True
 
 
 def named_in(attrs: Mapping[Any, Any], *keys: str) -> list[str]:

@@ -27,7 +27,7 @@ def open_path(path: Path, request: Request) -> Source:
     request.single(path)
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            layout = find_layout(_sample(file))
+            layout = find_layout(_sample(file), request.header, request.row_names)
             parsing = _parsing_bytes(path, layout.width)
             request.check_room(parsing, f"{path} is parsed whole, which", "convert the table to Zarr")
             file.seek(0)

@@ -10,14 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bigpca.blocks import Array
+from bigpca.errors import warn
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # In a tie the first wins: "1,5;2,5" has decimal commas.
 _CELLS_SEEN = 50
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
 GAPS = {"", "NA", "N/A", "#N/A", "NaN", "NAN", "NULL", "None", "<NA>", "na", "n/a", "nan", "null"}
+_PADDED = re.compile(r"0\d+")  # Such as 007.
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _IDENTIFIER = re.compile(
-    r"(?i:(.*[\W_])?id|index|name|sample|patient|subject|gene|geneid|entrez(id)?|probe|unnamed: 0)|.*[a-z]I[Dd]"
+    r"(?i:(.*[\W_])?id|index|name|date|sample|patient|subject|gene|geneid|entrez(id)?|probe|unnamed: 0)|.*[a-z]I[Dd]"
 )
 
 
@@ -44,7 +46,8 @@ class _Row(NamedTuple):
         return max(position for position, cell in enumerate(self.cells) if cell) + 1
 
 
-def find_layout(lines: Sequence[str]) -> Layout:
+def find_layout(lines: Sequence[str], has_header: bool | None, has_names: bool | None) -> Layout:
+    """``has_header`` and ``has_names`` are what the user said, if anything."""
     readings = {separator: _rows(lines, separator) for separator in _SEPARATORS}
     separator = max(readings, key=lambda candidate: _evidence(readings[candidate]))
     if not _numbers(rows := readings[separator]):
@@ -52,29 +55,30 @@ def find_layout(lines: Sequence[str]) -> Layout:
     start = _after_titles(rows)
     titles, rows = rows[:start], rows[start:]
     left = min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows)
-    header, body = _split_header(titles, rows, left)
+    header, body = _split_header(titles, rows, left, has_header, has_names)
     if header is None and _numbers(titles):
         raise LayoutError(f"line {titles[0].first_line + 1} has fewer cells than the rest. Complete it, or remove it")
-    width, names = max(len(row.cells) for row in rows), None
+    width = max(len(row.cells) for row in rows)
     if header is not None:
         ((usual, _),) = Counter(len(row.cells) for row in body).most_common(1) or [(0, 0)]
         if len(header) == usual - 1 and any(row.reach == usual for row in body):
             header = ["", *header]  # R writes no name above the row names.
-        if len(header) == usual + 1 and header[0] == "#":
-            header = header[1:]  # NumPy's comment mark, before names with spaces between them.
         if extra := next((row for row in body if row.reach > len(header)), None):
             raise LayoutError(f"line {extra.first_line + 1} has more cells than the header. Give each column a name")
         width = max(width, len(header))
         header = header + [""] * (width - len(header))
-        names = left if _holds_names(header[left], _column(body, left)) else None
+    if has_names is None:
+        has_names = _holds_names(None if header is None else header[left], body, left)
     skip = body[0].first_line if body else len(lines)
-    return Layout(separator, _decimal(body, separator), skip, width, header, names)
+    return Layout(separator, _decimal(body, separator), skip, width, header, left if has_names else None)
 
 
 def _rows(lines: Sequence[str], separator: str) -> list[_Row]:
     reader, rows, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), [], 0
     try:
         for cells in reader:
+            if separator == " " and cells[1:] and cells[0] == "#":  # The mark of a comment is no cell.
+                cells = [f"# {cells[1]}", *cells[2:]]
             if any(cells := [cell.strip() for cell in cells]):
                 rows.append(_Row(line, reader.line_num, cells))
             line = reader.line_num
@@ -99,21 +103,28 @@ def _is_value(cell: str) -> bool:
 
 
 def _mostly_text(cells: Sequence[str]) -> bool:
-    padded = any(re.fullmatch(r"0\d+", cell) for cell in cells)  # 007 is a name.
-    return padded or 2 * sum(not _is_value(cell) for cell in cells) > len(cells)
+    return 2 * sum(not _is_value(cell) for cell in cells) > len(cells)
 
 
 def _column(rows: Sequence[_Row], position: int) -> list[str]:
     return [row.cells[position] for row in rows if len(row.cells) > position]
 
 
-def _holds_names(heading: str, cells: Sequence[str]) -> bool:
+def _holds_names(heading: str | None, body: Sequence[_Row], left: int) -> bool:
     """Whether the first column names the rows: text, identifiers, or a count such as 1, 2, 3 or the years."""
-    if not heading or _mostly_text(cells):
+    cells = _column(body, left)
+    if heading == "" or _mostly_text(cells):
         return True
+    padded = [any(map(_PADDED.fullmatch, _column(body, column))) for column in (left, left + 1)]
     whole = all(cell.isdecimal() for cell in cells)
+    if heading is None or _IDENTIFIER.fullmatch(heading):
+        return heading is not None and (whole or padded[0])
     counts = whole and len(cells) >= 10 and all(int(b) - int(a) == 1 for a, b in pairwise(cells))
-    return counts or (whole and bool(_IDENTIFIER.fullmatch(heading)))
+    if guessed := counts or padded == [True, False]:
+        warn(
+            f"The first column, {heading!r}, looks like row names and was read so. If it is data, set row_names=False."
+        )
+    return guessed
 
 
 def _after_titles(rows: Sequence[_Row]) -> int:
@@ -129,33 +140,47 @@ def _after_titles(rows: Sequence[_Row]) -> int:
     return len(rows) - 1
 
 
-def _split_header(titles: Sequence[_Row], rows: Sequence[_Row], left: int) -> tuple[list[str] | None, Sequence[_Row]]:
-    """A header is told by its text. Column names can be numbers too, and then need some other sign."""
+def _split_header(
+    titles: Sequence[_Row], rows: Sequence[_Row], left: int, has_header: bool | None, has_names: bool | None
+) -> tuple[list[str] | None, Sequence[_Row]]:
     top, *body = rows
-    first_column = _column(body, left)
-    rows_named = _mostly_text(first_column)
-    corner, names = top.cells[left], top.cells[left + rows_named :]
-    if not all(map(_is_value, names)):
-        return top.cells, body
-    if titles:  # A header can look like a title: NumPy writes it as a comment, and some names may be blank.
+    if titles and has_header is not False and all(map(_is_value, top.cells[left + 1 :])):
+        # A header can look like a title: NumPy writes it as a comment, and some names may be blank.
         first, *others = titles[-1].cells
         above = [first.removeprefix("# "), *others]
         if len(above) == len(top.cells) and above[-1] and not any(map(_NUMBER.fullmatch, above)):
             return above, rows
-    if not corner and (rows_named or (all(map(str.isdecimal, first_column)) and len({*first_column}) == len(body))):
-        return top.cells, body
-    if rows_named and _IDENTIFIER.fullmatch(corner):
-        return top.cells, body
-    signs = _signs_of_names(names, [row.cells[left + rows_named :] for row in body])
-    if signs >= 2:
-        return top.cells, body
-    if signs or rows_named:
-        remedy = "empty its first cell" if rows_named else "put a letter before one of its names"
+    if has_header is None:
+        has_header = _is_header(top.cells, body, left, has_names)
+    return (top.cells, body) if has_header else (None, rows)
+
+
+def _is_header(cells: Sequence[str], body: Sequence[_Row], left: int, has_names: bool | None) -> bool:
+    """A header has text where the rows below have numbers. Names can be numbers too, and then need some other sign."""
+    corner, first_column = cells[left], _column(body, left)
+    rows_named = _mostly_text(first_column) if has_names is None else has_names
+    start = left + rows_named
+    numeric = [c for c in range(start, min(len(cells), start + _CELLS_SEEN)) if not _mostly_text(_column(body, c))]
+    text = sum(not _is_value(cells[column]) for column in numeric)
+    numbered = all(map(str.isdecimal, first_column)) and len({*first_column}) == len(body)
+    if (
+        not numeric
+        or 2 * text >= len(numeric)
+        or _IDENTIFIER.fullmatch(corner)
+        or (not corner and (rows_named or numbered))
+    ):
+        return True
+    start += not rows_named and not _is_value(corner)
+    signs = _signs_of_names(cells[start:], [row.cells[start:] for row in body])
+    doubts = signs + rows_named + bool(text)
+    if signs and doubts >= 2:
+        return True
+    if doubts:
         raise LayoutError(
-            f"its first row ({', '.join(top.cells[:4])}) could be a header or the first observation. "
-            f"If it is the header, {remedy}; if not, add a header"
+            f"its first row ({', '.join(cells[:4])}) could be a header or the first observation. "
+            "Set header=True or header=False"
         )
-    return None, rows
+    return False
 
 
 def _signs_of_names(first: Sequence[str], below: Sequence[Sequence[str]]) -> int:
@@ -181,6 +206,8 @@ def _signs_of_names(first: Sequence[str], below: Sequence[Sequence[str]]) -> int
     spaced = counted or (
         width > 2 and (enough or width > 3) and evenly_spaced(names)[0] and not evenly_spaced(values).any()
     )
+    spaced = spaced and (counted or ((names < low) | (names > high)).any())
+    spaced = spaced or ((np.diff(names) == 1).all() and 1800 < names[0] < 2100 and names[0] % 1 == 0)  # Years.
     far = enough and ((names < low - 2 * (high - low)) | (names > high + 2 * (high - low))).all()
     whole = (
         enough and (names % 1 == 0).all() and (values % 1 != 0).mean() > 0.8 and all(map(str.isdecimal, first[:width]))

@@ -77,7 +77,7 @@ def open_path(path: Path, request: Request) -> Source:
         for name, dim, length in zip(source.dims, dataset.dims, dataset.shape, strict=True):
             if len(dim) and (scale := dim[0]).shape == (length,):
                 source.coords.coords[name] = xr.Variable(
-                    name, scale.asstr()[:] if scale.dtype.kind in "SO" else scale[:]
+                    name, scale.asstr("utf-8")[:] if scale.dtype.kind in "SO" else scale[:]
                 )
         return source
 

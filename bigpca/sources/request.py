@@ -12,6 +12,8 @@ LABEL_COPIES = 2  # As read from the file, and in pandas' index.
 class Request(NamedTuple):
     array: str | None
     memory: int
+    header: bool | None = None
+    row_names: bool | None = None
 
     def choose(self, arrays: Mapping[Any, Any], holder: object) -> Any:
         """The name of the array asked for or, if none was, of the only numeric one with two or more dimensions."""

@@ -58,7 +58,9 @@ def coordinates(array: zarr.Array[Any], names: tuple[str, ...], request: Request
     needed = LABEL_COPIES * sum(map(_loaded_size, wanted.values()))
     request.check_room(needed, f"Holding the labels of {array.basename}", "store the array without them")
     raw = xr.Dataset({name: (dimension_names(a), _load(a), cf_attributes(a)) for name, a in wanted.items()})
-    return decode_labels(raw).set_coords(listed & set(wanted)).load()
+    # Without the data beside them, xarray would join one-letter labels into a word.
+    raw[""] = names, np.broadcast_to(0, array.shape)
+    return decode_labels(raw).drop_vars("").set_coords(listed & set(wanted)).load()
 
 
 def _is_text(array: zarr.Array[Any]) -> bool:
