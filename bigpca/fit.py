@@ -2,12 +2,14 @@
 
 import inspect
 import json
+import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from bigpca.engine import blas_threads_for
 from bigpca.errors import counted, listing, warn
 from bigpca.matrix import Matrix
 from bigpca.options import Options
@@ -129,7 +131,7 @@ def make_plan(data: Any, options: Options) -> Plan:
 def fit(data: Any, options: Options) -> xr.Dataset:
     matrix, engine = open_matrix(data, options)
     planner, labeller = Planner(matrix, options, engine.resources), Labeller(matrix.labels)
-    with Reader(matrix, engine) as reader:
+    with Reader(matrix, engine) as reader, blas_threads_for(math.prod(matrix.shape)):
         if options.out is None:
             return _result(solve(reader, planner, None), matrix, labeller, options)
         with writing(options.out, options.overwrite, matrix.paths) as writer:

@@ -30,7 +30,7 @@ def rng():
 @pytest.fixture
 def tiny_tiles(monkeypatch):
     """Send small data down the paths of large data: several threads, many boxes, many tiles."""
-    monkeypatch.setattr(search, "_SMALL", 0)
+    monkeypatch.setattr(search, "SMALL", 0)
     monkeypatch.setattr(search, "_SHRINKS", (1024,))
     monkeypatch.setattr(route, "_box_bytes", lambda store, summary: 0)
     with dask.config.set(num_workers=3):

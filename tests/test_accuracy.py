@@ -199,7 +199,7 @@ def test_rounding_cannot_flip_a_tie(solver, seed):
 
 
 def test_the_same_call_gives_the_same_bits(rng, eager_float32):
-    x = da.from_array(rng.normal(size=(5000, 300)).astype("f4") / np.arange(1, 301, dtype="f4"), chunks=(700, 300))
+    x = da.from_array(rng.normal(size=(8000, 300)).astype("f4") / np.arange(1, 301, dtype="f4"), chunks=(700, 300))
     results = []
     for threads in (1, 2):
         with dask.config.set(num_workers=threads):

@@ -19,7 +19,7 @@ from bigpca import BigPCAError
 from bigpca.sources import hdf5
 from tests.oracle import assert_pca
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:variable None has data")
 
 LAYOUTS = {
     "zstd": {},

@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
+
+SMALL = 2_000_000  # Elements, below which threads cost more than they gain.
 
 
 class _SharedLimit:
@@ -37,3 +39,8 @@ def _controller() -> ThreadpoolController:
 
 
 one_blas_thread = _SharedLimit()
+
+
+def blas_threads_for(elements: int) -> AbstractContextManager[None]:
+    """One thread for a small matrix: NumPy's and SciPy's pools would spend longer waiting on each other."""
+    return one_blas_thread() if elements < SMALL else nullcontext()

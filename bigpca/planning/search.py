@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from bigpca.engine import Resources
+from bigpca.engine import SMALL, Resources
 from bigpca.errors import BudgetError, size_text
 from bigpca.matrix import Matrix
 from bigpca.planning.demand import MB, Demand
@@ -14,7 +14,6 @@ from bigpca.stores import Computed, Kept, Scratch, Store
 Choice = TypeVar("Choice")
 Outcome = TypeVar("Outcome")
 
-_SMALL = 500_000  # Elements, below which threads cost more than they gain.
 _SHRINKS = (1, 2, 4, 16, 64)
 
 
@@ -66,7 +65,7 @@ def best_route(matrix: Matrix, demands: Iterable[Demand], resources: Resources) 
 def _routes(matrix: Matrix, demand: Demand, resources: Resources) -> Iterator[Route]:
     """Every route, best first. A copy on disk is the last resort, because it takes as much room as the data."""
     store = matrix.store
-    most = 1 if resources.shared and math.prod(store.shape) < _SMALL else resources.threads
+    most = 1 if resources.shared and math.prod(store.shape) < SMALL else resources.threads
     # A cluster's workers use all their threads, whatever the plan says.
     counts = sorted({max(1, int(most * 0.75**i)) for i in range(30)}, reverse=True) if resources.shared else [most]
     keeps = _worth_keeping(store, demand, resources) and not isinstance(store, Computed)
