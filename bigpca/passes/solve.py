@@ -42,7 +42,8 @@ class _InaccurateError(Exception):
 def solve(reader: Reader, planner: Planner, store: ScoreStore | None) -> Solution:
     plan = planner.first(planner.methods())
     reader.follow(plan.route)
-    plan = planner.first(_promising(reader, planner, plan))
+    if (methods := _promising(reader, planner, plan))[0] is not plan.method:
+        plan = planner.first(methods)
     while True:
         better = planner.after(plan.method)
         try:

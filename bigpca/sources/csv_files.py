@@ -41,7 +41,7 @@ def open_path(path: Path, request: Request) -> Source:
             f"Cannot read {path}: {str(error).strip()}. Give each row one cell for each column."
         ) from error
     source = from_frame(frame)
-    values = source.store.read(tuple(slice(0, n) for n in frame.shape))
+    values = source.store.read_all()
     # The allocator may keep what the parser has freed.
     return replace(source, store=InMemory(values), held=parsing)
 

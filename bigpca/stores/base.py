@@ -42,6 +42,9 @@ class Store(ABC):
     def footprint(self, slab: Shape) -> int:
         """Most bytes that a task holds while it reads one slab of this shape after another."""
 
+    def read_all(self) -> Array:
+        return self.read(tuple(slice(0, n) for n in self.shape))
+
     def streams(self, box: Shape) -> bool:
         """Whether boxes of this shape can be delivered in slabs of a few rows."""
         return False

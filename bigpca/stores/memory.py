@@ -33,7 +33,7 @@ class InMemory(Store):
 
     def portable(self) -> Store:
         """The same data in a form that can be sent to workers."""
-        values = self.read(tuple(slice(0, n) for n in self.shape))
+        values = self.read_all()
         # Bands along the longer side, which is how the passes ask for them.
         chunks = ["auto" if axis == np.argmax(self.shape) else -1 for axis in range(values.ndim)]
         with dask.config.set({"array.chunk-size": _BLOCK_FOR_WORKERS}):

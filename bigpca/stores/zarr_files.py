@@ -41,22 +41,20 @@ class _Codec(NamedTuple):
     footprint: Callable[[int], int]  # Bytes held while a chunk of so many bytes is open.
 
 
-def _codec(name: str) -> _Codec | None:
-    return {
-        "": _Codec(lambda file: file, lambda size: 0),
-        "zstd": _Codec(_zstd, lambda size: min(size, 2**23) + 2**19),  # The window of levels up to 19.
-        "gzip": _Codec(lambda file: gzip.GzipFile(fileobj=file), lambda size: min(size, 2**23)),
-        "blosc": _Codec(_blosc, lambda size: 2 * size),
-    }.get(name)
+_CODECS = {
+    "": _Codec(lambda file: file, lambda size: 0),
+    "zstd": _Codec(_zstd, lambda size: min(size, 2**23) + 2**19),  # The window of levels up to 19.
+    "gzip": _Codec(lambda file: gzip.GzipFile(fileobj=file), lambda size: min(size, 2**23)),
+    "blosc": _Codec(_blosc, lambda size: 2 * size),
+}
 
 
 def zarr_store(array: zarr.Array[Any]) -> Store:
     """The quickest way to read a Zarr array."""
     layout = _plain_layout(array.metadata.to_dict())
-    name = str(array.store_path).removeprefix("file://")
-    if (folder := local_folder(array)) and layout is not None and _codec(layout[0]):
+    if (folder := local_folder(array)) and layout is not None and layout[0] in _CODECS:
         return ChunkFiles(array, folder, *layout)
-    return _ZarrIndexed(array, array.chunks, name)
+    return _ZarrIndexed(array, array.chunks, str(array.store_path).removeprefix("file://"))
 
 
 def local_folder(node: zarr.Array[Any] | zarr.Group) -> Path | None:
@@ -105,8 +103,7 @@ class ChunkFiles(Store):
         return box == self.grid.largest
 
     def footprint(self, slab: Shape) -> int:
-        codec = _codec(self.compressor)
-        assert codec is not None
+        codec = _CODECS[self.compressor]
         padded = self.size_of((min(slab[0], self.chunk[0]), *self.chunk[1:]))
         return (
             self.size_of(slab)
@@ -135,8 +132,7 @@ class ChunkFiles(Store):
     @contextmanager
     def _stream(self, key: Shape) -> Iterator[Callable[[Array], None]]:
         """Open a chunk, and give a function that fills an array with its next rows."""
-        name, codec = self.metadata.encode_chunk_key(key), _codec(self.compressor)
-        assert codec is not None
+        name, codec = self.metadata.encode_chunk_key(key), _CODECS[self.compressor]
         try:
             with ExitStack() as stack:
                 if not (self.folder / name).exists():
