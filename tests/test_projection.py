@@ -72,6 +72,12 @@ def test_a_single_observation(table, result):
         assert_allclose(bigpca.project(result, row), result.scores[3:4])
 
 
+def test_a_field_that_lacks_a_feature_dimension_is_refused(rng):
+    field = xr.DataArray(rng.normal(size=(9, 2, 3)), dims=("time", "lat", "lon"))
+    with pytest.raises(BigPCAError, match="has 2 dimensions"):
+        bigpca.project(bigpca.pca(field, 2), field.isel(lat=0))
+
+
 def test_mismatched_data_is_refused(table, result):
     refusals = {
         "lacks 1 of the 4.*'c'": table.drop(columns="c"),

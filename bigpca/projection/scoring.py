@@ -102,8 +102,9 @@ def _with_observation_dim(data: Any, result: xr.Dataset) -> Any:
     """A single observation may come without its dimension."""
     if isinstance(data, pd.Series):
         return data.to_frame().T
-    if isinstance(data, xr.DataArray) and data.ndim == result.center.ndim:
-        return data.expand_dims(result.attrs["observation_dim"], result.attrs["observation_axis"])
+    dim = result.attrs["observation_dim"]
+    if isinstance(data, xr.DataArray) and data.ndim == result.center.ndim and dim not in data.dims:
+        return data.expand_dims(dim, result.attrs["observation_axis"])
     if isinstance(data, np.ndarray) and data.ndim == result.center.ndim:
         return np.expand_dims(data, result.attrs["observation_axis"])
     return data
