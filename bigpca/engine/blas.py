@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 
@@ -11,24 +12,37 @@ SMALL = 2_000_000  # Elements, below which threads cost more than they gain.
 
 
 class _SharedLimit:
-    """The limit is process-wide, so the first task to start sets it and the last to end lifts it."""
+    """Most builds of BLAS have one limit for the process, so the first task to start sets it and the last lifts it.
+
+    threadpoolctl lets only the thread that set such a limit lift it, so a thread of its own holds it.
+    """
 
     def __init__(self) -> None:
-        self._lock, self._tasks, self._limit = threading.Lock(), 0, ExitStack()
+        self._lock, self._tasks, self._release = threading.Lock(), 0, ExitStack()
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._tasks:
-                self._limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+                self._hold()
             self._tasks += 1
         try:
-            yield
+            with _limit():  # OpenMP builds have a limit for each thread instead.
+                yield
         finally:
             with self._lock:
                 self._tasks -= 1
                 if not self._tasks:
-                    self._limit.close()
+                    self._release.close()
+
+    def _hold(self) -> None:
+        holder, limit = self._release.enter_context(ThreadPoolExecutor(1)), ExitStack()
+        holder.submit(lambda: limit.enter_context(_limit())).result()
+        self._release.callback(lambda: holder.submit(limit.close).result())
+
+
+def _limit() -> AbstractContextManager[object]:
+    return _controller().limit(limits=1, user_api="blas")
 
 
 @cache

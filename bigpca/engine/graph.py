@@ -99,7 +99,8 @@ def lazy_rows(
 
 
 def _merge(left: Any, right: Any) -> Any:
-    with np.errstate(all="ignore"):
+    # Otherwise the number of BLAS threads, and so the bits, would depend on what else is running.
+    with one_blas_thread(), np.errstate(all="ignore"):
         return None if left is None else left.merge(right)
 
 

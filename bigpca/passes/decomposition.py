@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bigpca.engine import blas_threads_for
 from bigpca.errors import BigPCAError, counted
 from bigpca.matrix import Matrix
 from bigpca.options import Options
@@ -34,7 +35,8 @@ def decompose(moments: Moments, factor: Factor, solver: Solver, matrix: Matrix, 
         raise OverflowError
     count = _count(features, moments.n, options)
     wanted = Wanted(min(count, int(features.live.sum())), options.share and options.share * features.total)
-    spectrum = solver.decompose(factor, wanted)
+    with blas_threads_for(factor.matrix.size):
+        spectrum = solver.decompose(factor, wanted)
     return Decomposition(
         features, spectrum, len(spectrum.squares) if options.share else count, moments.n - options.center
     )
