@@ -6,15 +6,30 @@ from typing import TYPE_CHECKING, Any
 from bigpca.errors import BigPCAError, BigPCAWarning
 
 if TYPE_CHECKING:
+    from bigpca import steps
+    from bigpca.annotation import annotate
     from bigpca.fit import pca, plan
     from bigpca.projection import project, reconstruct
     from bigpca.result import open_result, save
     from bigpca.statistics import moments
 
-__all__ = ["BigPCAError", "BigPCAWarning", "moments", "open_result", "pca", "plan", "project", "reconstruct", "save"]
+__all__ = [
+    "BigPCAError",
+    "BigPCAWarning",
+    "annotate",
+    "moments",
+    "open_result",
+    "pca",
+    "plan",
+    "project",
+    "reconstruct",
+    "save",
+    "steps",
+]
 
 # Imported on first use, so that `bigpca --help` does not wait for Dask.
 _MODULES = {
+    "annotate": "annotation",
     "pca": "fit",
     "plan": "fit",
     "project": "projection",
@@ -28,6 +43,8 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("bigpca")
+    if name == "steps":
+        return import_module("bigpca.steps")
     if name not in _MODULES:
         raise AttributeError(f"module 'bigpca' has no attribute {name!r}")
     return getattr(import_module(f"bigpca.{_MODULES[name]}"), name)

@@ -3,6 +3,9 @@
 import inspect
 import json
 import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,10 +16,15 @@ from bigpca.engine import blas_threads_for
 from bigpca.errors import counted, listing, warn
 from bigpca.matrix import Matrix
 from bigpca.options import Options
-from bigpca.passes import Reader, Solution, open_matrix, solve
+from bigpca.passes import Features, Reader, Session, Solution, check_gaps, moments_of, prepare, solve, steps_of
 from bigpca.paths import PathLike
 from bigpca.planning import Plan, Planner
 from bigpca.result import FORMAT, FORMAT_VERSION, Labeller, check_output, open_scores, writing
+from bigpca.result.steps import reserved_names, with_steps
+from bigpca.result.storage import ResultWriter
+from bigpca.steps import Step
+from bigpca.steps.chain import Applied, GapError
+from bigpca.steps.clipping import offset
 
 
 def pca(
@@ -26,6 +34,8 @@ def pca(
     center: bool = True,
     scale: bool = False,
     ddof: float = 1,
+    steps: Sequence[Step] = (),
+    clip: float | None = None,
     observation_dim: str | int | None = None,
     transpose: bool = False,
     array: str | None = None,
@@ -33,8 +43,10 @@ def pca(
     row_names: bool | None = None,
     observations: Any = None,
     features: Any = None,
+    metadata: Any = None,
     solver: str = "auto",
     tol: float = 1e-6,
+    seed: int = 0,
     memory: str | int | None = None,
     scores: bool = True,
     out: PathLike | None = None,
@@ -47,8 +59,9 @@ def pca(
 
     Parameters
     ----------
-    data : path, DataArray, Dataset, DataFrame, or NumPy, Dask or Zarr array
-        A path may name a Zarr store (or a zip of one), or a netCDF, HDF5, ``.npy``, CSV or TSV file.
+    data : path, AnnData, DataArray, Dataset, DataFrame, NumPy, SciPy sparse, Dask or Zarr array, or a list
+        A path may name a Zarr store (or a zip of one), a 10x folder, or an ``.h5ad``, 10x HDF5, Matrix Market, netCDF,
+        HDF5, ``.npy``, CSV or TSV file. A list, or a dict by name, is stacked, with its features matched by name.
     n_components : int, float or None
         A count, a share of the variance between 0 and 1, or None for all.
     center : bool
@@ -57,20 +70,29 @@ def pca(
         Divide each feature by its standard deviation, for the PCA of the correlations.
     ddof : float
         Variances divide by ``n - ddof``.
+    steps : list of Step
+        Preprocessing from :mod:`bigpca.steps`, in order, before centring and scaling.
+    clip : float, optional
+        Bound the centred and scaled values on both sides. They are then centred again, as in scanpy.
     observation_dim : str or int, optional
         The dimension, or axis number, of the observations; by default the first. All others are features.
     transpose : bool
         The table has features as rows, as gene-expression tables do.
     array : str, optional
-        Which array to use, where a store, file or dataset holds several.
+        Which array to use, where a store, file or dataset holds several. In AnnData: a layer, or ``"raw"``.
     header, row_names : bool, optional
         Whether a text table's first row and first column are names. By default, the file shows it.
     observations, features : optional
         A subset: names, a boolean mask, or the name of a boolean annotation. It keeps the data's order.
-    solver : {"auto", "gram", "tsqr"}
-        ``"auto"`` moves to a more accurate method for as long as its error is over ``tol``.
+    metadata : path or DataFrame, optional
+        A sample sheet, whose rows are joined to the observations by name.
+    solver : {"auto", "gram", "tsqr", "krylov"}
+        ``"auto"`` starts with the one that should be fastest, and moves to a more accurate method
+        for as long as its error is over ``tol``.
     tol : float
         The relative error allowed in each explained variance.
+    seed : int
+        For the vectors that Krylov starts from.
     memory : str or int, optional
         The most that the call may add to each process, such as ``"4GB"``.
         By default, half of what the machine, control group, Slurm job or worker has.
@@ -106,8 +128,8 @@ def pca(
 def plan(data: Any, n_components: int | float | None = None, **options: Any) -> Plan:
     """Say how :func:`pca` would run with the same arguments: its solver and why, its reads, its peak memory.
 
-    Only metadata and labels are read, except that a text table is parsed, and the lengths of
-    a Dask array's chunks are computed if they are unknown. A job that cannot fit raises here.
+    Only metadata and labels are read, except that text files are parsed, and a Dask array computes
+    its chunks' lengths if they are unknown, and one block if it is sparse. A job that cannot fit raises here.
 
     Examples
     --------
@@ -121,23 +143,64 @@ def plan(data: Any, n_components: int | float | None = None, **options: Any) -> 
 
 
 def make_plan(data: Any, options: Options) -> Plan:
-    matrix, engine = open_matrix(data, options)
-    planner = Planner(matrix, options, engine.resources)
-    if options.out is not None:
-        check_output(options.out, options.overwrite, matrix.paths)
-    return planner.first(planner.methods())
+    steps = steps_of(options)
+    with Session(options, forecast=True) as session:
+        matrix = session.open_matrix(data)
+        if options.out is not None:
+            check_output(options.out, options.overwrite, matrix.paths)
+        prepared = prepare(session, matrix, steps)
+        planner = Planner(prepared.matrix, options, session.engine.resources)
+        plan = planner.first(planner.methods())
+    return replace(
+        plan,
+        reads=prepared.reads + (0 if prepared.copied else plan.reads),
+        peak=max(plan.peak, prepared.peak),
+        steps=tuple(map(str, steps)),
+        input_shape=matrix.shape,
+        matrix_bytes=matrix.store.nbytes,
+        sparse=bool(matrix.sparsity),
+    )
 
 
 def fit(data: Any, options: Options) -> xr.Dataset:
-    matrix, engine = open_matrix(data, options)
-    planner, labeller = Planner(matrix, options, engine.resources), Labeller(matrix.labels)
-    with Reader(matrix, engine) as reader, blas_threads_for(math.prod(matrix.shape)):
-        if options.out is None:
-            return _result(solve(reader, planner, None), matrix, labeller, options)
-        with writing(options.out, options.overwrite, matrix.paths) as writer:
-            solution = solve(reader, planner, partial(writer.scores, labeller.observation_dim))
-            writer.write(result := _result(solution, matrix, labeller, options))
-    return result.assign(scores=open_scores(options.out)) if options.scores and "scores" not in result else result
+    steps = steps_of(options)
+    with Session(options) as session:
+        matrix = session.open_matrix(data)
+        with nullcontext() if options.out is None else writing(options.out, options.overwrite, matrix.paths) as writer:
+            try:
+                result = _fit(session, matrix, steps, writer)
+            except GapError:  # Steps take no NaN. Either this names it, or only masked features have any.
+                masked = check_gaps(moments_of(matrix, session.engine), matrix.labels)
+                result = _fit(session, matrix.narrowed(features=~masked), steps, writer)
+            if writer is not None:
+                writer.write(result)
+        if "scores" in result and result.scores.chunks:
+            session.release()
+    stored = options.out is not None and options.scores and "scores" not in result
+    return result.assign(scores=open_scores(options.out)) if stored else result  # type: ignore[arg-type]
+
+
+def _fit(session: Session, given: Matrix, steps: Sequence[Step], writer: ResultWriter | None) -> xr.Dataset:
+    options, (matrix, applied, *_) = session.options, prepare(session, given, steps)
+    planner = Planner(matrix, options, session.engine.resources)
+    labeller = Labeller(matrix.labels, reserved_names(applied))
+    with Reader(matrix, session.engine) as reader, blas_threads_for(math.prod(matrix.shape)):
+        solution = solve(reader, planner, None if writer is None else partial(writer.scores, labeller.observation_dim))
+    if options.clip is not None:
+        solution = solution._replace(features=_before_clipping(solution.features, applied[-1]))
+    result = _result(solution, matrix, labeller, options).assign_attrs(observation_axis=given.observations.axes[0])
+    result = with_steps(result, applied, given.labels) if applied else result
+    result.encoding["inputs"] = matrix.paths  # So that saving the result will not replace it.
+    return result
+
+
+def _before_clipping(features: Features, clip: Applied) -> Features:
+    """The centre, scale and variance of the clipped values, in the units that they came in."""
+    fitted = {name: array[clip.kept] for name, array in clip.features.items()}
+    scale = fitted["scale"]
+    return features._replace(
+        center=offset(fitted) + features.center * scale, scale=scale, variance=features.variance * scale**2
+    )
 
 
 def _result(solution: Solution, matrix: Matrix, labeller: Labeller, options: Options) -> xr.Dataset:
@@ -164,13 +227,10 @@ def _result(solution: Solution, matrix: Matrix, labeller: Labeller, options: Opt
         "precision": solution.method.precision,
         "n_observations": matrix.shape[0],
         "observation_dim": labeller.observation_dim,
-        "observation_axis": matrix.observations.axes[0],
         "options": json.dumps(options.recorded()),
     }
     dims = [*labeller.feature_dims, *([labeller.observation_dim] if options.scores else [])]
-    result = labeller.dataset(variables, dims, attrs)
-    result.encoding["inputs"] = matrix.paths  # So that saving the result will not replace it.
-    return result
+    return labeller.dataset(variables, dims, attrs)
 
 
 def _tell_user(solution: Solution, matrix: Matrix, options: Options) -> None:

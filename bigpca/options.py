@@ -10,7 +10,7 @@ from dask.utils import parse_bytes
 from bigpca.errors import BigPCAError
 from bigpca.paths import PathLike
 
-SOLVERS = ("auto", "gram", "tsqr")
+SOLVERS = ("auto", "gram", "tsqr", "krylov")
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Options:
     center: bool = True
     scale: bool = False
     ddof: float = 1
+    steps: Any = ()
+    clip: float | None = None
     observation_dim: str | int | None = None
     transpose: bool = False
     array: str | None = None
@@ -28,18 +30,21 @@ class Options:
     row_names: bool | None = None
     observations: Any = None
     features: Any = None
+    metadata: Any = None
     solver: str = "auto"
     tol: float = 1e-6
+    seed: int = 0
     memory: str | int | None = None
     scores: bool = True
     out: PathLike | None = None
     overwrite: bool = False
     progress: bool | None = None
     at_most: int | None = None  # Bounds "all components", for the command line's default.
+    samples_are_fewer: bool = False  # Unless told, a table's shorter side is its observations; for `--recipe bulk`.
 
     def __post_init__(self) -> None:
         k = self.n_components
-        if not (k is None or (_is_number(k) and (k >= 1 if isinstance(k, Integral) else 0 < k < 1))):
+        if not (k is None or (is_number(k) and (k >= 1 if isinstance(k, Integral) else 0 < k < 1))):
             self._refuse(
                 "n_components", "a whole number from 1, a share of the variance between 0 and 1, or None for all"
             )
@@ -49,10 +54,14 @@ class Options:
         for name in ("header", "row_names"):
             if not isinstance(getattr(self, name), bool | None):
                 self._refuse(name, "True, False, or None to work it out from the file")
-        if not (_is_number(self.ddof) and self.ddof >= 0):
+        if not (is_number(self.ddof) and self.ddof >= 0):
             self._refuse("ddof", "1 to divide by n - 1, or 0 to divide by n")
-        if not (_is_number(self.tol) and 0 < self.tol < 1):
+        if not (is_number(self.tol) and 0 < self.tol < 1):
             self._refuse("tol", "a relative error between 0 and 1, such as 1e-6")
+        if not (self.clip is None or (is_number(self.clip) and self.clip > 0)):
+            self._refuse("clip", "a bound above zero, such as 10, or None")
+        if not (is_number(self.seed) and isinstance(self.seed, Integral) and self.seed >= 0):
+            self._refuse("seed", "a whole number from 0")
         if self.solver not in SOLVERS:
             self._refuse("solver", "one of " + ", ".join(map(repr, SOLVERS)))
         _ = self.budget
@@ -89,11 +98,13 @@ class Options:
             "ddof": int(self.ddof) if self.ddof == int(self.ddof) else float(self.ddof),
             "solver": self.solver,
             "tol": float(self.tol),
+            "clip": None if self.clip is None else float(self.clip),
+            "seed": int(self.seed),
         }
 
     def _refuse(self, name: str, wanted: str) -> None:
         raise BigPCAError(f"{name}={getattr(self, name)!r} is not valid. Give {wanted}.")
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and bool(np.isfinite(float(value)))

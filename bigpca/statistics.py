@@ -7,9 +7,7 @@ import xarray as xr
 
 from bigpca.errors import BigPCAError, counted
 from bigpca.options import Options
-from bigpca.passes import Reader, check_gaps, open_matrix
-from bigpca.passes.moments import summarise
-from bigpca.planning import plan_moments
+from bigpca.passes import Session, check_gaps, moments_of
 from bigpca.result import Labeller
 
 
@@ -38,15 +36,13 @@ def moments(
     (array([ 2., 10.]), array([2., 0.]))
     """
     arguments = dict(locals())
-    matrix, engine = open_matrix(arguments.pop("data"), Options(**arguments))
-    n, p = matrix.shape
-    if n <= ddof:
-        raise BigPCAError(
-            f"{counted(n, 'observation')} cannot give a variance with ddof={ddof}. Give more, or lower ddof."
-        )
-    with Reader(matrix, engine) as reader:
-        reader.follow(plan_moments(matrix, engine.resources))
-        summary, _ = summarise(reader)
+    with Session(Options(**{name: value for name, value in arguments.items() if name != "data"})) as session:
+        matrix = session.open_matrix(data)
+        if (n := matrix.shape[0]) <= ddof:
+            raise BigPCAError(
+                f"{counted(n, 'observation')} cannot give a variance with ddof={ddof}. Give more, or lower ddof."
+            )
+        summary = moments_of(matrix, session.engine)
     masked = check_gaps(summary, matrix.labels)
     variance = np.where(masked, np.nan, summary.m2 / (n - ddof))
     columns = {

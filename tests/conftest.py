@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from bigpca.planning import plan, route, search
+from bigpca.passes import copying
+from bigpca.planning import planner, route, search, sparse_route
+from bigpca.stores import compressed, shelf
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -33,6 +35,8 @@ def tiny_tiles(monkeypatch):
     monkeypatch.setattr(search, "SMALL", 0)
     monkeypatch.setattr(search, "_SHRINKS", (1024,))
     monkeypatch.setattr(route, "_box_bytes", lambda store, summary: 0)
+    monkeypatch.setattr(sparse_route, "_SLAB", 256 * 1024)
+    monkeypatch.setattr(compressed, "_BANDS", 7)
     with dask.config.set(num_workers=3):
         yield
 
@@ -41,6 +45,7 @@ def tiny_tiles(monkeypatch):
 def via_scratch(monkeypatch, tiny_tiles, tmp_path):
     """Make every job copy its data to disk first. Gives the folder in which it does."""
     monkeypatch.setattr(search, "_in_memory", lambda *arguments: [])
+    monkeypatch.setattr(copying, "Shelf", lambda allowance, expected: shelf.Shelf(min(allowance, 256), expected))
     (folder := tmp_path / "scratch").mkdir()
     with dask.config.set({"temporary-directory": str(folder)}):
         yield folder
@@ -49,4 +54,4 @@ def via_scratch(monkeypatch, tiny_tiles, tmp_path):
 @pytest.fixture
 def eager_float32(monkeypatch):
     """Let small data start in float32."""
-    monkeypatch.setattr(plan, "_WORTH_FLOAT32", 0)
+    monkeypatch.setattr(planner, "_WORTH_FLOAT32", 0)

@@ -32,6 +32,26 @@ def assert_pca(result, x, rtol=1e-9, **options):
         assert_allclose(result.scores, z @ v.T, atol=precision * (expected[0] * divisor) ** 0.5)
 
 
+def assert_iterated(result, x, **options):
+    """The contract of an iterative solver: variances within 1e-6, and residuals below 1e-4 of them."""
+    z, expected = standardised(x, **options), variances(x, **options)[: result.sizes["component"]]
+    v, floor = result.components.values, 1e-13 * expected[0]
+    assert_allclose(result.explained_variance, expected, rtol=1e-6, atol=floor)
+    residuals = np.linalg.norm(v @ z.T @ z / (len(z) - 1) - expected[:, None] * v, axis=1)
+    null = (expected < floor) * (1e-6 * expected[0] if result.precision == "float32" else floor)
+    assert (residuals <= 1e-4 * expected + null + floor).all()
+    assert_allclose(v @ v.T, np.eye(len(v)), atol=1e-10)
+    precision = 1e-5 if result.scores.dtype == np.float32 or result.precision == "float32" else 1e-11
+    assert_allclose(result.scores, z @ v.T, atol=precision * np.abs(result.scores.values).max())
+
+
+def counts(n, p, seed=0):
+    """Counts of a few cell types, at different depths."""
+    rng = np.random.default_rng(seed)
+    rates = np.exp(rng.normal(-1, 1.5, p) + rng.normal(0, 1, (4, p)) * (rng.random((4, p)) < 0.3))
+    return rng.poisson(rates[rng.integers(4, size=n)] * rng.lognormal(0, 0.4, (n, 1))).astype(np.float64)
+
+
 def with_spectrum(n, p, singular_values, seed=0):
     """A centred matrix with these singular values."""
     rng, rank = np.random.default_rng(seed), len(singular_values)

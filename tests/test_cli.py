@@ -1,15 +1,18 @@
 import subprocess
 import sys
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 import xarray as xr
 from numpy.testing import assert_allclose
 
 import bigpca
 from bigpca.cli import main, tables
-from tests.oracle import assert_pca
+from bigpca.steps import FilterCells, FilterGenes, Log, Log1p, Normalize, PearsonResiduals, RegressOut, TopVariable
+from tests.oracle import assert_pca, counts
 
 
 @pytest.fixture
@@ -129,3 +132,74 @@ def test_help_does_not_import_dask(arguments):
     assert "Usage" in done.stdout
     assert " dask" not in done.stderr
     assert " numpy" not in done.stderr
+
+
+@pytest.fixture
+def cells(tmp_path):
+    adata = anndata.AnnData(sp.csr_matrix(counts(90, 600)))
+    adata.var_names = [f"MT-{j}" if j < 9 else f"g{j}" for j in range(600)]
+    adata[:50].copy().write_h5ad(tmp_path / "a.h5ad")
+    adata[50:].copy().write_h5ad(tmp_path / "b.h5ad")
+    adata[:, 5:].copy().write_h5ad(tmp_path / "new.h5ad")
+    pd.DataFrame({"cell": adata.obs_names, "lane": np.arange(90) % 3, "sex": list("fm") * 45}).to_csv(
+        tmp_path / "s.csv", index=False
+    )
+    return adata
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        (
+            "--recipe single-cell --top 40 --max-share 0.02",
+            {
+                "steps": [
+                    FilterCells(min_genes=200, max_share=0.02),
+                    FilterGenes(3),
+                    Normalize(1e4),
+                    Log1p(),
+                    TopVariable(40, "seurat"),
+                ],
+                "scale": True,
+                "clip": 10,
+            },
+        ),
+        (
+            "--normalize median-ratio --log 10 --pseudocount 4 --top 30 --exclude ^MT- "
+            "--regress-out lane --keep sex --categorical lane",
+            {
+                "steps": [
+                    Normalize("median_ratio"),
+                    Log(10, 4),
+                    RegressOut("lane", "sex", "lane"),
+                    TopVariable(30, exclude="^MT-"),
+                ]
+            },
+        ),
+        (
+            "--pearson-residuals --theta 50 --top 30 --flavor seurat_v3 --batch source --solver krylov --seed 3",
+            {
+                "steps": [TopVariable(30, "seurat_v3", batch="source"), PearsonResiduals(50)],
+                "solver": "krylov",
+                "seed": 3,
+            },
+        ),
+    ],
+)
+def test_flags_make_the_steps(flags, options, run, cells):
+    run(f"fit a.h5ad b.h5ad --metadata s.csv -k 3 -o pcs.zarr {flags}")
+    expected = bigpca.pca(["a.h5ad", "b.h5ad"], 3, metadata="s.csv", **options)
+    xr.testing.assert_equal(bigpca.open_result("pcs.zarr").load(), expected)
+    run("export pcs.zarr -o genes.csv --table components")
+    assert list(pd.read_csv("genes.csv").feature) == list(expected.feature.values)
+
+
+def test_recipes_are_spelled_out_and_new_cells_are_projected(run, cells):
+    assert "4. Log1p()" in run("plan a.h5ad --recipe single-cell").out
+    assert "Log(base=2, pseudocount=32)" in run("plan a.h5ad --recipe bulk").out
+    assert "--batch has no effect without --top" in run("fit a.h5ad --batch lane", 2).err
+    assert "no recipe 'atac'" in run("fit a.h5ad --recipe atac", 2).err
+    run("fit a.h5ad --recipe single-cell -k 3 -o pcs.zarr")
+    assert "--absent mean" in run("project pcs.zarr new.h5ad -o new.csv", 2).err
+    assert "warning: The data lacks" in run("project pcs.zarr new.h5ad -o new.csv --absent lstsq").err
+    assert list(pd.read_csv("new.csv")) == ["observation", "library_size", "gene_count", "PC1", "PC2", "PC3"]

@@ -6,12 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anndata
+import dask
 import dask.array as da
 import h5py
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import scipy.sparse as sp
 import xarray as xr
 import zarr
 from distributed import Client, LocalCluster, get_task_stream
@@ -20,7 +23,8 @@ from numpy.testing import assert_allclose
 import bigpca
 from bigpca.cli import main
 from bigpca.cli.clusters import connected
-from tests.oracle import assert_pca
+from bigpca.steps import FilterCells, Log1p, Normalize, RegressOut, TopVariable
+from tests.oracle import assert_pca, counts
 
 
 @pytest.fixture(scope="module")
@@ -114,3 +118,28 @@ def test_data_in_memory_stays_here_if_sending_it_would_break_the_budget(client):
     x = np.ones((100_000, 50))
     assert bigpca.plan(x, 2, memory="1GB").workers == 2
     assert bigpca.plan(x, 2, memory="60MB").workers == 0
+
+
+@pytest.mark.parametrize("form", ["h5ad", "zarr", "csc", "backed", "object", "lazy", "list"])
+@pytest.mark.parametrize("solver", ["gram", "tsqr", "krylov"])
+def test_sparse_counts_and_steps(form, solver, client, tmp_path):
+    adata = anndata.AnnData((sp.csc_matrix if form == "csc" else sp.csr_matrix)(counts(200, 60)))
+    adata.obs["batch"] = pd.Categorical(np.arange(200) % 3)
+    adata.write_h5ad(path := tmp_path / "x.h5ad", compression="gzip")
+    adata.write_zarr(tmp_path / "x.zarr")
+    data = {
+        "zarr": lambda: tmp_path / "x.zarr",
+        "backed": lambda: anndata.read_h5ad(path, "r"),
+        "object": lambda: adata,
+        "lazy": lambda: anndata.experimental.read_lazy(tmp_path / "x.zarr"),
+        "list": lambda: [path, adata],
+    }.get(form, lambda: path)()
+    steps = [FilterCells(min_genes=20), Normalize(), Log1p(), TopVariable(25, "seurat_v3"), RegressOut("batch")]
+    for name, options in (("plain", {}), ("steps", {"steps": steps, "scale": True, "clip": 3})):
+        with get_task_stream(client) as stream:
+            result = bigpca.pca(data, 3, solver=solver, out=tmp_path / f"{name}.zarr", **options)
+        assert stream.data
+        with dask.config.set(scheduler="threads"):
+            assert_allclose(result.scores, bigpca.pca(data, 3, solver=solver, **options).scores, atol=1e-7)
+    scores = bigpca.project(result, path).sel(observation=result.observation.values[:9])
+    assert_allclose(scores, result.scores[:9], atol=1e-9)

@@ -4,17 +4,20 @@ import shutil
 import subprocess
 import sys
 
+import anndata
 import h5py
 import numcodecs
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import xarray as xr
 import zarr
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 
 SCRIPT = """
-import re, dask.array as da, numpy as np, h5py, netCDF4, xarray as xr, bigpca
+import re, dask.array as da, numpy as np, h5py, netCDF4, xarray as xr, anndata, scipy.sparse as sp, bigpca
+from bigpca.steps import *
 from pathlib import Path
 
 def resident(field):
@@ -68,6 +71,38 @@ def folder(tmp_path_factory):
     ],
 )
 def test_the_budget_holds(data, call, megabytes, folder):
+    assert growth(data, call, megabytes, folder) <= megabytes * 1e6
+
+
+def growth(data, call, megabytes, folder):
     script = SCRIPT.format(data=data, call=call.replace("=M", f"='{megabytes}MB'"))
-    growth = subprocess.run([sys.executable, "-c", script], cwd=folder, check=True, stdout=subprocess.PIPE).stdout
-    assert int(growth) <= megabytes * 1e6
+    return int(subprocess.run([sys.executable, "-c", script], cwd=folder, check=True, stdout=subprocess.PIPE).stdout)
+
+
+@pytest.fixture(scope="module")
+def sparse_folder(tmp_path_factory):
+    """Counts that take 200 MB as they are, and 2 GB dense."""
+    folder, rng = tmp_path_factory.mktemp("sparse"), np.random.default_rng(0)
+    rates = np.exp(rng.normal(-3.2, 1.3, 5000) + rng.normal(0, 1, (10, 5000)))
+    x = sp.vstack(
+        [sp.csr_matrix(rng.poisson(rates, (200, 10, 5000)).reshape(-1, 5000), dtype="f4") for _ in range(5)] * 5
+    )
+    anndata.AnnData(x).write_zarr(folder / "rows.zarr")
+    anndata.AnnData(x.tocsc()).write_h5ad(folder / "columns.h5ad")
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize(
+    ("data", "call", "megabytes"),
+    [
+        ("'rows.zarr'", "pca(data, 5, memory=M, steps=[Normalize(1e4), Log1p()], scale=True)", 100),
+        ("'rows.zarr'", "pca(data, 5, memory=M, **recipe('single-cell'))", 150),
+        ("'rows.zarr'", "pca(data, 5, memory=M, steps=[TopVariable(500), PearsonResiduals()])", 100),
+        ("'columns.h5ad'", "pca(data, 5, memory=M, steps=[Log1p(), TopVariable(500)], solver='tsqr')", 120),
+        ("'columns.h5ad'", "pca(data, 5, memory=M)", 150),
+        ("anndata.read_zarr('rows.zarr')", "pca([data, data], 5, memory=M, steps=[Log1p()])", 120),
+    ],
+)
+def test_sparse_data_stays_within_the_budget(data, call, megabytes, sparse_folder):
+    assert growth(data, call, megabytes, sparse_folder) <= megabytes * 1e6

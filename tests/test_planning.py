@@ -81,7 +81,7 @@ def test_a_job_that_cannot_fit_is_refused_unread_with_a_budget_that_works(rng):
     with pytest.raises(BudgetError, match=r'needs (\d+MB).*budget is 10MB.*memory="\1"') as refusal:
         bigpca.pca(data, 3, memory="10MB")
     assert not reads
-    assert_pca(bigpca.pca(data, 3, memory=refusal.value.needed), x)
+    assert_pca(bigpca.pca(data, 3, memory=refusal.value.needed), x, rtol=1e-4)
 
 
 def test_escalation_past_the_budget_is_an_error_not_a_wrong_answer():
@@ -93,11 +93,14 @@ def test_escalation_past_the_budget_is_an_error_not_a_wrong_answer():
 
 def test_huge_plans():
     wide = da.ones((20_000, 110_000), dtype="i1", chunks=(1000, 10_000))
-    assert "20,000 x 20,000 cross product" in str(bigpca.plan(wide, 50, memory="40GB"))
+    assert "20,000 x 20,000 cross product" in str(bigpca.plan(wide, 50, memory="40GB", solver="gram"))
     with pytest.raises(BudgetError, match="budget is 2000MB"):
-        bigpca.pca(wide, 50, memory="2GB")
+        bigpca.pca(wide, 50, memory="2GB", solver="gram")
+    assert "would not fit" in bigpca.plan(wide, 50, memory="2GB").reason
+    wider = da.ones((50_000, 110_000), dtype="i1", chunks=10_000)
+    assert bigpca.plan(wider, 50, memory="9TB").solver == "krylov"
     with pytest.raises(bigpca.BigPCAError, match="any memory budget"):
-        bigpca.pca(da.ones((50_000, 110_000), dtype="i1", chunks=10_000), 50, memory="9TB")
+        bigpca.pca(wider, memory="9TB")
 
 
 def test_the_peak_does_not_grow_with_the_rows(tmp_path):

@@ -1,27 +1,19 @@
 """Loops over a C-ordered tile that NumPy would take several passes and float64 copies to do."""
 
 from collections.abc import Callable
-from typing import Any
 
-import numba
 import numpy as np
 
 from bigpca.blocks import Array
+from bigpca.blocks.compiling import Kernel, compiled
 
 NO_GAP = 2**53  # Later than any row, and exact as a float64.
 
 
-def _compiled(arguments: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _compiled(arguments: str) -> Callable[[Kernel], Kernel]:
     """Compile on import for both float types, so that the compiler's memory is not spent inside a budget."""
     signatures = [f"({arguments},)".replace("real", real) for real in ("f4", "f8")]
-
-    def compile_now(function: Callable[..., Any]) -> Callable[..., Any]:
-        try:
-            return numba.njit(signatures, nogil=True, cache=True)(function)
-        except RuntimeError:  # No cache folder is writable, as in many cluster installs.
-            return numba.njit(signatures, nogil=True)(function)
-
-    return compile_now
+    return lambda function: compiled(function, signatures)
 
 
 @_compiled("real[:, ::1], f8[::1]")

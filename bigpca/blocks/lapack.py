@@ -27,14 +27,14 @@ def _call(library: str, name: str, *arguments: Array | bytes | int) -> None:
     _routine(library, name, len(arguments))(*map(pointer, arguments))
 
 
-def cross_product(rows: Array, out: Array, add: bool) -> None:
-    """Put ``rows.T @ rows`` in the lower triangle of the Fortran-ordered ``out``, or add it to that."""
+def cross_product(rows: Array, out: Array, add: bool, factor: float = 1) -> None:
+    """Put ``factor * rows.T @ rows`` in the lower triangle of the Fortran-ordered ``out``, or add it to that."""
     length, size = rows.shape
     if rows.flags.f_contiguous:
         transpose, stride = b"T", length
     else:
         transpose, stride, rows = b"N", size, np.ascontiguousarray(rows)
-    alpha, beta = np.array(1, rows.dtype), np.array(add, rows.dtype)
+    alpha, beta = np.array(factor, rows.dtype), np.array(add, rows.dtype)
     name = "ssyrk" if rows.dtype == np.float32 else "dsyrk"
     _call("blas", name, b"L", transpose, size, length, alpha, rows, stride, beta, out, size)
 

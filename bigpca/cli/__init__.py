@@ -10,7 +10,7 @@ from bigpca.errors import BigPCAError, BigPCAWarning
 
 _NAMES = (
     "n_components|memory|overwrite|array|header|row_names|features|observations|observation_dim|transpose|"
-    "solver|tol|ddof|out"
+    "solver|tol|ddof|out|metadata|absent|clip|seed"
 )
 _ARGUMENT = re.compile(rf"""(?<![\w'/])({_NAMES})=(?:True|(False)|["']?([\w.+/-]*\w)["']?)?""")
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Context, Exit, Option, Typer
 
 import bigpca
-from bigpca.cli import flags
+from bigpca.cli import flags, step_flags
 from bigpca.cli.clusters import connected
 from bigpca.errors import BigPCAError
 
@@ -41,12 +41,41 @@ def fit_or_plan(
     observation_dim: flags.ObservationDim = None,
     observations: flags.Observations = None,
     features: flags.Features = None,
+    metadata: flags.Metadata = None,
+    recipe: step_flags.Recipe = None,
+    min_counts: step_flags.MinCounts = None,
+    max_counts: step_flags.MaxCounts = None,
+    min_genes: step_flags.MinGenes = None,
+    max_genes: step_flags.MaxGenes = None,
+    max_share: step_flags.MaxShare = None,
+    pattern: step_flags.Pattern = None,
+    min_cells: step_flags.MinCells = None,
+    max_cells: step_flags.MaxCells = None,
+    min_gene_counts: step_flags.MinGeneCounts = None,
+    max_gene_counts: step_flags.MaxGeneCounts = None,
+    normalize: step_flags.Normalize = None,
+    log1p: step_flags.Log1p = False,
+    log_base: step_flags.LogBase = None,
+    pseudocount: step_flags.Pseudocount = None,
+    select: step_flags.Select = None,
+    top: step_flags.Top = None,
+    flavor: step_flags.Flavor = None,
+    exclude: step_flags.Exclude = None,
+    batch: step_flags.Batch = None,
+    pearson: step_flags.Pearson = False,
+    theta: step_flags.Theta = None,
+    residual_clip: step_flags.ResidualClip = None,
+    regress_out: step_flags.RegressOut = None,
+    keep: step_flags.Keep = None,
+    categorical: step_flags.Categorical = None,
+    clip: step_flags.Clip = None,
     n_components: flags.Components = None,
     center: flags.Center = True,
-    scale: flags.Scale = False,
+    scale: flags.Scale = None,
     ddof: flags.Ddof = 1,
     solver: flags.Solver = "auto",
     tol: flags.Tol = 1e-6,
+    seed: flags.Seed = 0,
     scores: flags.Scores = True,
     memory: flags.Memory = None,
     workers: flags.Workers = None,
@@ -61,8 +90,9 @@ def fit_or_plan(
     request: dict[str, Any] = flags.component_request(n_components)
     options = Options(
         **request,
+        **step_flags.preprocessing(context.params),
+        samples_are_fewer=recipe == "bulk",
         center=center,
-        scale=scale,
         ddof=ddof,
         observation_dim=flags.dimension(observation_dim),
         transpose=transpose,
@@ -71,7 +101,9 @@ def fit_or_plan(
         row_names=row_names,
         observations=flags.subset(observations),
         features=flags.subset(features),
+        metadata=metadata,
         solver=solver,
+        seed=seed,
         tol=tol,
         memory=memory,
         scores=scores and (planning or out is not None),  # With nowhere to put them, they would be thrown away.
@@ -85,9 +117,9 @@ def fit_or_plan(
         )
     with connected(workers, scheduler):
         if planning:
-            print(make_plan(data, options))
+            print(make_plan(flags.inputs(data), options))
         else:
-            print_variances(fit(data, options))
+            print_variances(fit(flags.inputs(data), options))
             print(f"Wrote {out}" if out else "Nothing was saved. Add -o OUT.zarr to keep the components and scores.")
 
 
@@ -103,6 +135,8 @@ def project(
     transpose: flags.Transpose = False,
     observation_dim: flags.ObservationDim = None,
     observations: flags.Observations = None,
+    metadata: flags.Metadata = None,
+    absent: flags.Absent = "raise",
     memory: flags.Memory = None,
     workers: flags.Workers = None,
     scheduler: flags.Scheduler = None,
@@ -112,25 +146,28 @@ def project(
     from bigpca.cli import tables
 
     fitted, as_table = bigpca.open_result(result), Path(out).suffix.lower() in tables.WRITERS
+    read = [result, *data, *filter(None, [metadata])]
     if as_table:
-        tables.check_target(out, overwrite, [result, data])
+        tables.check_target(out, overwrite, read)
     with connected(workers, scheduler):
         scores = bigpca.project(
             fitted,
-            data,
+            flags.inputs(data),
+            absent,
             observation_dim=flags.dimension(observation_dim),
             transpose=transpose or None,
             array=array,
             header=header,
             row_names=row_names,
             observations=flags.subset(observations),
+            metadata=metadata,
             memory=memory,
             out=None if as_table else out,
             overwrite=overwrite,
             progress=_shown(progress),
         )
         if as_table:
-            tables.write(tables.by_component(scores), out, overwrite, [result, data])
+            tables.write(tables.by_component(scores), out, overwrite, read)
     print(f"Wrote {scores.shape[0]:,} x {scores.shape[1]} scores to {out}")
 
 

@@ -9,12 +9,15 @@ from bigpca.errors import BigPCAError
 
 _INPUT, _ANALYSIS, _RUNNING = "Input", "Analysis", "Running"
 _SUBSET = "Names with commas between them, @FILE with one name on each line, or the name of a True/False annotation."
+_FORMATS = "A Zarr store, a 10x folder, or an .h5ad, 10x .h5, .mtx, netCDF, HDF5, .npy, CSV or TSV file."
 
-Input = Annotated[str, Argument(metavar="INPUT", help="A Zarr store, or a netCDF, HDF5, .npy, CSV or TSV file.")]
+Input = Annotated[list[str], Argument(metavar="INPUT...", help=f"{_FORMATS} Several are stacked by feature name.")]
 Result = Annotated[str, Argument(metavar="RESULT", help="A result that `bigpca fit` wrote.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result or table at --out.")]
 
-Array = Annotated[str | None, Option(help="Which array, if the input holds several.", rich_help_panel=_INPUT)]
+Array = Annotated[
+    str | None, Option(help="Which array, if there are several: in AnnData, a layer or raw.", rich_help_panel=_INPUT)
+]
 Header = Annotated[
     bool | None, Option(help="Whether a table's first row is names, if in doubt.", rich_help_panel=_INPUT)
 ]
@@ -28,6 +31,13 @@ ObservationDim = Annotated[
 ]
 Observations = Annotated[str | None, Option(help=f"Use only these. {_SUBSET}", rich_help_panel=_INPUT)]
 Features = Annotated[str | None, Option(help="Use only these, given like --observations.", rich_help_panel=_INPUT)]
+Metadata = Annotated[
+    str | None,
+    Option(help="A sample sheet, as CSV or TSV, to join to the observations by name.", rich_help_panel=_INPUT),
+]
+Absent = Annotated[
+    str, Option(help="For features that the input lacks: raise, mean, zero or lstsq.", rich_help_panel=_INPUT)
+]
 
 Components = Annotated[
     str | None,
@@ -39,12 +49,11 @@ Components = Annotated[
     ),
 ]
 Center = Annotated[bool, Option(help="Subtract each feature's mean.", rich_help_panel=_ANALYSIS)]
-Scale = Annotated[
-    bool, Option("--scale", help="Divide each feature by its standard deviation.", rich_help_panel=_ANALYSIS)
-]
+Scale = Annotated[bool | None, Option(help="Divide each feature by its standard deviation.", rich_help_panel=_ANALYSIS)]
 Ddof = Annotated[float, Option(help="Variances divide by n - ddof.", rich_help_panel=_ANALYSIS)]
-Solver = Annotated[str, Option(help="auto, gram or tsqr.", rich_help_panel=_ANALYSIS)]
+Solver = Annotated[str, Option(help="auto, gram, tsqr or krylov.", rich_help_panel=_ANALYSIS)]
 Tol = Annotated[float, Option(help="Relative error allowed in each variance.", rich_help_panel=_ANALYSIS)]
+Seed = Annotated[int, Option(help="For the vectors that krylov starts from.", rich_help_panel=_ANALYSIS)]
 Scores = Annotated[bool, Option(help="Compute the scores.", rich_help_panel=_ANALYSIS)]
 
 Memory = Annotated[
@@ -77,13 +86,21 @@ def dimension(text: str | None) -> str | int | None:
     return int(text) if text is not None and text.removeprefix("-").isdigit() else text
 
 
+def inputs(paths: list[str]) -> str | list[str]:
+    return paths[0] if len(paths) == 1 else paths
+
+
 def subset(text: str | None) -> str | list[str] | None:
-    if text is None or not (text.startswith("@") or "," in text):
-        return text
+    return names(text) if text is not None and (text.startswith("@") or "," in text) else text
+
+
+def names(text: str | None) -> list[str] | None:
+    if text is None:
+        return None
     try:
-        names = Path(text[1:]).read_text("utf-8-sig").splitlines() if text.startswith("@") else text.split(",")
+        listed = Path(text[1:]).read_text("utf-8-sig").splitlines() if text.startswith("@") else text.split(",")
     except (OSError, UnicodeDecodeError) as error:
         raise BigPCAError(
             f"Cannot read the names in {text[1:]}: {error}. Give a UTF-8 file with one on each line."
         ) from error
-    return [name.strip() for name in names if name.strip()]
+    return [name.strip() for name in listed if name.strip()]

@@ -1,6 +1,6 @@
 """The only place that builds Dask graphs and runs them."""
 
-from bigpca.engine.blas import SMALL, blas_threads_for
+from bigpca.engine.blas import SMALL, blas_threads_for, one_blas_thread
 from bigpca.engine.graph import Sweep, lazy_rows
 from bigpca.engine.resources import Resources, find_resources, local_resources
 from bigpca.engine.run import Engine
@@ -14,4 +14,5 @@ __all__ = [
     "find_resources",
     "lazy_rows",
     "local_resources",
+    "one_blas_thread",
 ]

@@ -4,7 +4,6 @@ import math
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -16,8 +15,8 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from bigpca.blocks import Array
 from bigpca.engine.blas import one_blas_thread
 from bigpca.errors import BigPCAError
-from bigpca.stores import Box, Computed, Grid, Slab, Store, extent
-from bigpca.stores.memory import assemble
+from bigpca.stores import Box, Grid, Slab, Store, extent
+from bigpca.stores.grid import runs
 
 Graph = dict[Hashable, Any]
 
@@ -28,7 +27,7 @@ class Sweep(NamedTuple):
     grid: Grid
     tasks: int
     threads: int  # Tasks at once, in each process.
-    slab_rows: int | None  # Rows to read at a time, where the store can stream a box.
+    slab_size: int | None  # Rows or sparse entries to read at a time, where the store can stream a box.
 
     def deal(self, boxes: Sequence[Box]) -> list[Sequence[Box]]:
         tasks = min(self.tasks, len(boxes))
@@ -39,7 +38,7 @@ class Work(NamedTuple):
     """What every task of a pass does. It is one node of the graph, so its operands reach each worker once."""
 
     function: Callable[[Iterator[Slab]], Any]
-    slab_rows: int | None
+    slab_size: int | None
     alone: bool  # With no other task beside it, a task may let BLAS use every core.
     on_slab: Callable[[int], None] | None = None
 
@@ -49,8 +48,8 @@ class Work(NamedTuple):
             return self.function(self._slabs(store, boxes))
 
     def _slabs(self, store: Store, boxes: Iterable[Box]) -> Iterator[Slab]:
-        for box in boxes:
-            for slab in store.slabs(box, self.slab_rows):
+        for box in runs(boxes) if store.continuous and self.slab_size else boxes:
+            for slab in store.slabs(box, self.slab_size):
                 size = math.prod(extent(slab.box))
                 yield slab
                 del slab  # Or it would stay in memory while the next is read.
@@ -63,13 +62,14 @@ def map_graph(store: Store, groups: Sequence[Sequence[Box]], work: Work) -> tupl
     name = f"bigpca-{uuid.uuid4().hex}"
     keys: list[Hashable] = [(name, task, 0) for task in range(len(groups))]
     graph: Graph = {f"work-{name}": DataNode(f"work-{name}", work)}
-    source: Any = TaskRef(f"store-{name}")
-    graph |= _block_graph(store.array) if isinstance(store, Computed) else {source.key: DataNode(source.key, store)}
+    graph[f"store-{name}"] = DataNode(f"store-{name}", store)
+    for array in store.dask_arrays:
+        graph |= _block_graph(array)
     for key, boxes in zip(keys, groups, strict=True):
-        if isinstance(store, Computed):
+        source: Any = TaskRef(f"store-{name}")
+        if store.dask_arrays:
             (box,) = boxes
-            blocks, places = store.keys(box)
-            source = Task(None, partial(assemble, box, places), List(*map(TaskRef, blocks)))
+            source = Task(None, _bound, source, DataNode(None, box), List(*map(TaskRef, store.keys(box))))
         graph[key] = Task(key, Work.__call__, TaskRef(f"work-{name}"), source, DataNode(None, boxes))
     return graph, keys
 
@@ -89,13 +89,17 @@ def lazy_rows(
     store: Store,
     groups: Sequence[Sequence[Box]],
     function: Callable[[Iterator[Slab]], Array],
-    slab_rows: int | None,
+    slab_size: int | None,
     chunks: tuple[tuple[int, ...], ...],
     dtype: Any,
 ) -> da.Array:
     """A Dask array whose blocks of rows are what the function makes of each group of boxes."""
-    graph, keys = map_graph(store, groups, Work(function, slab_rows, alone=False))
+    graph, keys = map_graph(store, groups, Work(function, slab_size, alone=False))
     return da.Array(graph, keys[0][0], chunks, meta=np.empty((0, 0), dtype))  # type: ignore[index]
+
+
+def _bound(store: Store, box: Box, blocks: Sequence[Any]) -> Store:
+    return store.bound(box, iter(blocks))
 
 
 def _merge(left: Any, right: Any) -> Any:

@@ -41,9 +41,9 @@ class Engine:
         with self._bar(label, sum(sizes)) as advance:
             if self.resources.shared:
                 threads = min(sweep.threads, len(groups))
-                work = Work(function, sweep.slab_rows, alone=threads == 1)
+                work = Work(function, sweep.slab_size, alone=threads == 1)
                 return _run_here(store, groups, work, threads, advance)
-            graph, keys = map_graph(store, groups, Work(function, sweep.slab_rows, alone=False))
+            graph, keys = map_graph(store, groups, Work(function, sweep.slab_size, alone=False))
             root = add_merge_tree(graph, keys)
             if (client := active_client()) is None:
                 return active_scheduler()(graph, root)

@@ -11,8 +11,9 @@ import xarray as xr
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, counted, listing
+from bigpca.matrix.annotations import free_name
 from bigpca.matrix.subset import subset_mask
-from bigpca.matrix.view import POSITIONS, Labels, Matrix, Side
+from bigpca.matrix.view import Labels, Matrix, Side
 from bigpca.stores import Store
 
 
@@ -21,7 +22,8 @@ class Source:
     """An array as it is stored. Axes that have no names of their own are ``axis_0``, ``axis_1`` and so on.
 
     In ``coords``, data variables are masks that a subset may name. ``text`` describes a table's
-    columns that are not numbers, by position; ``coords`` has their values.
+    columns that are not numbers, by position; ``coords`` has their values. ``usual`` masks the columns
+    that are used unless a subset is given. ``oriented`` formats have been turned the right way already.
     """
 
     store: Store
@@ -30,6 +32,9 @@ class Source:
     text: Mapping[int, str] = field(default_factory=dict)
     paths: tuple[Path, ...] = ()
     held: int = 0
+    usual: Array | None = None
+    oriented: bool = False
+    is_table: bool = False
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -37,6 +42,8 @@ class Source:
 
     def observation_axis(self, observation_dim: Any, transpose: bool | None) -> int:
         ndim = len(self.dims)
+        if transpose and self.oriented:
+            raise BigPCAError("This format is read with cells as observations already. Leave transpose= out.")
         if transpose and (ndim != 2 or observation_dim is not None):
             raise BigPCAError("transpose is for a plain table of two dimensions. Give observation_dim alone instead.")
         if isinstance(observation_dim, list | tuple) and len(observation_dim) == 1:
@@ -65,16 +72,14 @@ def arrange(source: Source, axis: int, observations: Any = None, features: Any =
     if (1,) in masks:
         flags = observations if axis == 0 else features
         masks[(1,)] = _numeric_columns(source, masks[(1,)], flags, "features" if axis == 0 else "observations")
-    rows, columns = (
-        Side(axes, tuple(shape[a] for a in axes), None if mask is None or mask.all() else np.flatnonzero(mask))
-        for axes, mask in masks.items()
-    )
-    return Matrix(source.store, rows, columns, _labels(source, rows, columns), source.paths, source.held)
+    sides = (Side(axes, tuple(shape[a] for a in axes)) for axes in masks)
+    whole = Matrix(source.store, next(sides), next(sides), _labels(source, axis, others), source.paths, source.held)
+    return whole.narrowed(*(None if mask is None else mask.ravel() for mask in masks.values()))
 
 
 def _numeric_columns(source: Source, mask: Array | None, row_subset: Any, argument: str) -> Array | None:
     """A table's chosen columns: never text, and by default not the column that flags the chosen rows."""
-    dim = source.dims[1]
+    dim, mask = source.dims[1], source.usual if mask is None else mask
     if mask is None and isinstance(row_subset, str) and source.names is None and dim in source.coords.indexes:
         mask = np.asarray(source.coords.indexes[dim] != row_subset)
     if text := [note for position, note in source.text.items() if mask is None or mask[position]]:
@@ -85,25 +90,17 @@ def _numeric_columns(source: Source, mask: Array | None, row_subset: Any, argume
     return mask
 
 
-def _labels(source: Source, rows: Side, columns: Side) -> Labels:
+def _labels(source: Source, axis: int, others: tuple[int, ...]) -> Labels:
     dims, coords = source.dims, source.coords.drop_vars(source.coords.data_vars)
-    row_dim, column_dims = dims[rows.axes[0]], [dims[axis] for axis in columns.axes]
+    row_dim, column_dims = dims[axis], [dims[other] for other in others]
     # A coordinate that varies along both sides describes single values, which a result does not have.
     coords = coords.drop_vars([name for name, v in coords.variables.items() if row_dim in v.dims and v.ndim > 1])
-    for side in (rows, columns):
-        dim = dims[side.axes[0]]
-        if side.chosen is not None and len(side.axes) == 1:
-            coords = coords.isel({dim: side.chosen}, missing_dims="ignore")
-            if dim not in coords.coords:
-                coords = coords.assign_coords({dim: (dim, side.chosen, {POSITIONS: side.shape[0]})})
     if source.names is None:
         numbered = [f"feature_{number}" for number in range(len(column_dims))]
         names = dict(
             zip([row_dim, *column_dims], ["observation", *(numbered if numbered[1:] else ["feature"])], strict=True)
         )
-        taken = {name: f"{name}_" for name in names.values() if name in coords.variables}
+        taken = {name: free_name(name, coords) for name in names.values() if name in coords.variables}
         coords = coords.rename(taken).rename({old: new for old, new in names.items() if old in coords.dims})
         row_dim, *column_dims = names.values()
-    if len(column_dims) == 1:
-        return Labels(row_dim, {column_dims[0]: columns.size}, coords)
-    return Labels(row_dim, dict(zip(column_dims, columns.shape, strict=True)), coords, columns.chosen)
+    return Labels(row_dim, {dim: source.store.shape[a] for dim, a in zip(column_dims, others, strict=True)}, coords)

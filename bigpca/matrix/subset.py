@@ -57,8 +57,8 @@ def spelled(labels: pd.Index, others: pd.Index) -> pd.Index:
 
 def _annotation(name: str, argument: str, sizes: Mapping[str, int], coords: xr.Dataset) -> Any:
     flags = [key for key, v in coords.variables.items() if v.dtype == bool and v.dims and set(v.dims) <= set(sizes)]
-    if name in flags:
-        return coords[name]
+    if found := [key for key in (name, f"{name}_") if key in flags]:  # The other side may have taken the name.
+        return coords[found[0]]
     raise BigPCAError(
         f"{argument}={name!r} is not a True/False annotation of the {argument}"
         f"{f' (they have {listing(flags)})' if flags else ''}. To select by name, list several names."

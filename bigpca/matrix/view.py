@@ -1,17 +1,20 @@
-"""Which axes of a store are observations and which are features, and how its slabs become tiles."""
+"""Which axes of a store are observations and which are features."""
 
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
-from bigpca.stores import Box, Slab, Store
+from bigpca.errors import BigPCAError, counted, listing
+from bigpca.matrix.annotations import CATEGORIES, as_series, free_name
+from bigpca.stores import Box, Sparsity, Store
 
 Where = slice | Array  # Rising positions along one side of the matrix.
 
@@ -29,6 +32,11 @@ class Side(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape) if self.chosen is None else len(self.chosen)
+
+    def narrowed(self, keep: Array) -> Self:
+        """The side with only some of its entries, by a mask over those that it has."""
+        kept = np.flatnonzero(keep)
+        return self if keep.all() else self._replace(chosen=kept if self.chosen is None else self.chosen[kept])
 
     def locate(self, box: Box) -> tuple[Where, Array | None]:
         """Where a box's entries lie in the matrix and, if not all are in the subset, which of them are."""
@@ -55,72 +63,23 @@ class Side(NamedTuple):
         return where.stop - where.start if isinstance(where, slice) else len(where)
 
 
-class Tile(NamedTuple):
-    """Observations by features, C-ordered and free to change. It spans one side, and is ``where`` on the other."""
-
-    where: Where
-    values: Array
-
-
-class Tiler(NamedTuple):
-    """Cuts slabs into tiles of up to ``length`` observations (``by_rows``) or features, in one reused buffer."""
-
-    observations: Side
-    features: Side
-    by_rows: bool
-    length: int
-    dtype: Any
-
-    @property
-    def along(self) -> Side:
-        return self.observations if self.by_rows else self.features
-
-    @property
-    def across(self) -> Side:
-        return self.features if self.by_rows else self.observations
-
-    def __call__(self, slabs: Iterable[Slab]) -> Iterator[Tile]:
-        buffer, width = np.empty(self.length * self.across.size, self.dtype), self.across.size
-        for slab in slabs:
-            where, taken = self.along.locate(slab.box)
-            values = np.moveaxis(slab.values, self.observations.axes[0], 0)
-            values = values.reshape(len(values), -1)
-            values = values if self.by_rows else values.T
-            total = len(values) if taken is None else len(taken)
-            for start in range(0, total, self.length):
-                stop = min(start + self.length, total)
-                part = values[start:stop] if taken is None else values[taken[start:stop]]
-                part = part if self.across.chosen is None else part[:, self.across.chosen]
-                part = part if self.by_rows else part.T
-                tile = buffer[: (stop - start) * width].reshape(part.shape)
-                _copy(part, tile)
-                del part
-                yield Tile(
-                    slice(where.start + start, where.start + stop) if isinstance(where, slice) else where[start:stop],
-                    tile,
-                )
-            del slab, values  # Or they would stay in memory while the next is read.
-
-
-def _copy(source: Array, tile: Array) -> None:
-    if abs(source.strides[1]) <= abs(source.strides[0]):
-        tile[...] = source
-        return
-    # A transposing copy in narrow strips keeps both ends in cache.
-    for start in range(0, tile.shape[1], 64):
-        tile[:, start : start + 64] = source[:, start : start + 64]
-
-
 def label_bytes(coords: xr.Dataset) -> int:
     """Roughly what coordinates take in memory, judging Python objects by a sample."""
     total = 0
     for variable in coords.variables.values():
-        if variable.dtype.kind == "O" and variable.size:
+        if variable.dtype.kind == "O" and variable.size and CATEGORIES not in variable.attrs:
             sample = variable[(slice(None, None, max(1, len(variable) // 100)),) if variable.ndim else ()].values
             total += int(variable.size * np.mean([sys.getsizeof(label) + 16 for label in sample.ravel()[:1000]]))
         else:
             total += variable.nbytes
     return total
+
+
+def subset_coords(coords: xr.Dataset, dim: str, keep: Array) -> xr.Dataset:
+    """Mask a dimension. If it has no labels, its positions become them."""
+    chosen = np.flatnonzero(keep)
+    coords = coords.isel({dim: chosen}, missing_dims="ignore")
+    return coords if dim in coords.coords else coords.assign_coords({dim: (dim, chosen, {POSITIONS: len(keep)})})
 
 
 @dataclass(frozen=True)
@@ -135,6 +94,44 @@ class Labels:
     @property
     def nbytes(self) -> int:
         return label_bytes(self.coords)
+
+    def narrowed(self, observations: Array | None, features: Array | None) -> Self:
+        """The labels of a subset, by masks."""
+        labels = self
+        if observations is not None and not observations.all():
+            labels = replace(labels, coords=subset_coords(labels.coords, self.observation_dim, observations))
+        if features is None or features.all():
+            return labels
+        if len(self.feature_sizes) > 1:
+            return replace(labels, cells=np.flatnonzero(features) if self.cells is None else self.cells[features])
+        (dim,) = self.feature_sizes
+        return replace(
+            labels, feature_sizes={dim: int(features.sum())}, coords=subset_coords(labels.coords, dim, features)
+        )
+
+    def annotated(self, columns: Mapping[str, Array]) -> Self:
+        """With more coordinates of the observations."""
+        coords = self.coords
+        for name, values in columns.items():
+            coords = coords.assign_coords({free_name(name, coords): (self.observation_dim, values)})
+        return replace(self, coords=coords)
+
+    def annotation(self, name: str, user: str, complete: bool = True) -> Any:
+        """A coordinate of the observations, as numbers or else as a ``pandas.Categorical``. Gaps are refused."""
+        known = [str(key) for key, v in self.coords.variables.items() if v.dims == (self.observation_dim,)]
+        if name not in known:
+            raise BigPCAError(
+                f"{user} needs the annotation {name!r}, and the observations have {listing(known, most=20) or 'none'}. "
+                "Correct the name, or add it with metadata=."
+            )
+        column = as_series(self.coords.variables[name])
+        if complete and len(gaps := np.flatnonzero(column.isna())):
+            raise BigPCAError(
+                f"{user} needs the annotation {name!r}, which is missing for {counted(len(gaps), 'observation')}: "
+                f"{listing([self.observation_name(i) for i in gaps[:8]], len(gaps))}. "
+                "Fill it in, or leave those out with observations=."
+            )
+        return column.to_numpy() if column.dtype.kind in "iufmM" else pd.Categorical(column)
 
     def observation_name(self, position: int) -> str:
         return self._name(self.observation_dim, position)
@@ -159,6 +156,34 @@ class Matrix:
     labels: Labels
     paths: tuple[Path, ...] = ()
     held: int = 0
+    given_dtype: np.dtype[Any] | None = None  # Where the store is not the one that the user gave.
+
+    @classmethod
+    def of_rows(cls, store: Store, labels: Labels, like: "Matrix") -> Self:
+        """A whole store of observations by features, which was made from another matrix."""
+        sides = Side((0,), store.shape[:1]), Side((1,), store.shape[1:])
+        return cls(store, *sides, labels, like.paths, like.held, like.input_dtype)
+
+    @property
+    def input_dtype(self) -> np.dtype[Any]:
+        return self.store.dtype if self.given_dtype is None else self.given_dtype
+
+    @property
+    def sparsity(self) -> Sparsity | None:
+        """That of the subset, with observations as axis 0."""
+        if (stored := self.store.sparsity) is None:
+            return None
+        shares = self.shape[0] / self.observations.shape[0], self.shape[1] / self.features.shape[0]
+        return stored.subset(int(stored.major in self.features.axes), self.shape, shares)
+
+    def narrowed(self, observations: Array | None = None, features: Array | None = None) -> Self:
+        """A subset, by masks."""
+        return replace(
+            self,
+            observations=self.observations if observations is None else self.observations.narrowed(observations),
+            features=self.features if features is None else self.features.narrowed(features),
+            labels=self.labels.narrowed(observations, features),
+        )
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -16,13 +16,16 @@ class Accuracy(NamedTuple):
     uncertainty: Array
     rank: int
     single: bool  # Tiles were multiplied in float32.
+    iterated: bool = False
 
     @classmethod
     def predicted(cls, spectrum: Spectrum, method: Method, features: Features, n_tiles: int, rank: int) -> Self:
         """``rank`` is the most that the shape allows: centring leaves one dimension fewer than observations."""
         possible = np.arange(len(spectrum.squares)) < rank
         uncertainty = method.solver.uncertainty(spectrum, features.total, method.precision, n_tiles)
-        return cls(spectrum.squares * possible, uncertainty * possible, rank, method.precision == "float32")
+        return cls(
+            spectrum.squares * possible, uncertainty * possible, rank, method.precision == "float32", method.iterates
+        )
 
     @property
     def relative(self) -> Array:
@@ -46,6 +49,10 @@ class Accuracy(NamedTuple):
         """
         if not self.single:
             return self._with_nulls(measured, components, features, tol)
+        if self.iterated and np.isfinite(measured).all():
+            # The measure is the better value, and the residuals have given its error.
+            squares = np.minimum.accumulate(measured) * (np.arange(len(measured)) < self.rank)
+            return self._replace(squares=squares, uncertainty=self.uncertainty + (measured - squares) * (squares > 0))
         distance = np.nan_to_num(np.abs(measured - self.squares), nan=np.inf)
         distance[self.rank :] = 0
         return self._replace(uncertainty=self.uncertainty + 2 * distance)

@@ -1,6 +1,6 @@
 """From the first pass's summaries to a spectrum."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from bigpca.matrix import Matrix
 from bigpca.options import Options
 from bigpca.passes.accuracy import Accuracy
 from bigpca.passes.features import Features, Scaling, describe
-from bigpca.solvers import Method, Solver, Spectrum, Wanted
+from bigpca.solvers import Method, Spectrum, Wanted
 from bigpca.summaries import Factor, Moments
 
 
@@ -24,7 +24,7 @@ class Decomposition(NamedTuple):
         return Accuracy.predicted(self.spectrum, method, self.features, n_tiles, self.rank)
 
 
-def decompose(moments: Moments, factor: Factor, solver: Solver, matrix: Matrix, options: Options) -> Decomposition:
+def decompose(moments: Moments, factor: Factor, solver: Any, matrix: Matrix, options: Options) -> Decomposition:
     """Raises OverflowError if the factor's precision could not hold the data's squares."""
     features = describe(moments, Scaling.of(options), matrix)
     if matrix.tall:
@@ -33,7 +33,7 @@ def decompose(moments: Moments, factor: Factor, solver: Solver, matrix: Matrix, 
         factor = factor.weighted(features.weights)
     if not np.isfinite(factor.matrix.trace()):
         raise OverflowError
-    count = _count(features, moments.n, options)
+    count = component_count(features, moments.n, options)
     wanted = Wanted(min(count, int(features.live.sum())), options.share and options.share * features.total)
     with blas_threads_for(factor.matrix.size):
         spectrum = solver.decompose(factor, wanted)
@@ -42,7 +42,7 @@ def decompose(moments: Moments, factor: Factor, solver: Solver, matrix: Matrix, 
     )
 
 
-def _count(features: Features, n: int, options: Options) -> int:
+def component_count(features: Features, n: int, options: Options) -> int:
     """How many components to give, now that masked and constant features are known."""
     present = int((~features.masked).sum())
     varying = min(n, int(features.live.sum()) if options.scale else present)

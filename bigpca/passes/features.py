@@ -21,7 +21,7 @@ class Scaling(NamedTuple):
 
     @classmethod
     def of(cls, options: Options) -> Self:
-        return cls(options.center, options.scale, options.ddof)
+        return cls(options.center, options.scale and options.clip is None, options.ddof)  # Clipping scales by itself.
 
     def squares(self, moments: Moments) -> Array:
         """Each feature's sum of squares, before scaling."""

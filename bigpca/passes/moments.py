@@ -6,18 +6,30 @@ whole features have all that it takes to centre and scale them at once.
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from bigpca.blocks import Array
-from bigpca.matrix import Tile
+from bigpca.blocks.products import Shifted
+from bigpca.blocks.sparse import Sparse, Values
+from bigpca.engine import Engine
+from bigpca.matrix import Matrix, Tile
 from bigpca.passes.features import Scaling
 from bigpca.passes.reader import Reader
 from bigpca.passes.sinks import ArraySink, Sink, Written
-from bigpca.summaries import Factor, Gaps, Moments, Scatter
+from bigpca.planning import plan_moments
+from bigpca.summaries import Factor, Gaps, Moments, Scatter, Tally
 
 _AS_THEY_ARE = Scaling(center=True, scale=False, ddof=0)
+
+
+def moments_of(matrix: Matrix, engine: Engine) -> Moments:
+    """The moments alone, by whichever side is quicker to read."""
+    with Reader(matrix, engine) as reader:
+        reader.follow(plan_moments(matrix, engine.resources))
+        return summarise(reader)[0]
 
 
 def summarise(reader: Reader, summary: Any = None, scaling: Scaling = _AS_THEY_ARE) -> tuple[Moments, Any]:
@@ -35,42 +47,44 @@ def summarise(reader: Reader, summary: Any = None, scaling: Scaling = _AS_THEY_A
 
 
 def summarise_rows(summary: Any, width: int, tiles: Iterator[Tile]) -> Any:
-    moments: Any = None
-
-    def centred() -> Iterator[Array]:
-        nonlocal moments
-        for where, values in tiles:
-            assert isinstance(where, slice)
-            moments = (moments or Moments.before(values)).absorb(values, where.start)
-            yield values
-
-    factor = _factor(summary, centred(), width)
-    return moments if factor is None else Scatter(moments, factor)
+    tally, first = Tally(width), next(tiles)
+    rows = (tally.absorb(values, where.start) for where, values in chain([first], tiles))  # type: ignore[union-attr]
+    sparse = isinstance(first.values, Sparse)
+    del first
+    factor = summary.about_means(rows, width, tally) if summary and sparse else _factor(summary, rows, width)
+    return tally.moments() if factor is None else Scatter(tally.moments(), factor)
 
 
-def standardise_columns(values: Array, scaling: Scaling) -> Moments:
-    """Centre and scale a tile of whole features in place."""
+def standardised_lines(values: Values, scaling: Scaling) -> tuple[Moments, Array | Shifted]:
+    """Centre and scale a tile of whole features, in place if it is dense, and give it with a row for each."""
+    if isinstance(values, Sparse):
+        # These lines are mostly zero, so their squares cannot dwarf their variance.
+        n, squares = values.width, values.with_data(np.square(values.data, dtype=np.float64)).line_sums()
+        mean = values.line_sums() / n
+        moments = Moments(n, mean, np.zeros(len(mean)), squares - n * mean**2, Gaps.none(len(mean)))
+        weights = scaling.weights(moments)
+        return moments, Shifted(values.scaled(weights) if scaling.scale else values, mean * weights * scaling.center)
     moments = Moments.before(values).absorb(values, 0)
     if not scaling.center:
         values += moments.mean
     if scaling.scale:
         values *= scaling.weights(moments)
-    return moments
+    return moments, values.T
 
 
 def _summarise_columns(summary: Any, height: int, scaling: Scaling, sink: Sink, tiles: Iterator[Tile]) -> Written:
     pending: list[Tile] = []
 
-    def standardised() -> Iterator[Array]:
+    def standardised() -> Iterator[Array | Shifted]:
         for where, values in tiles:
-            moments = standardise_columns(values, scaling)
+            moments, lines = standardised_lines(values, scaling)
             pending.extend(sink.write([Tile(where, np.column_stack([moments.mean, moments.m2, *moments.gaps]))]))
-            yield values.T
+            yield lines
 
     return Written(_factor(summary, standardised(), height), sink, pending)
 
 
-def _factor(summary: Any, rows: Iterator[Array], size: int) -> Factor | None:
+def _factor(summary: Any, rows: Iterator[Any], size: int) -> Factor | None:
     if summary is not None:
         return summary.of(rows, size)
     for _ in rows:

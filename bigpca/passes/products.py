@@ -1,75 +1,117 @@
 """The second pass: multiply the data by the vectors of its shorter side, to get those of the longer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Protocol
 
 import dask.array as da
 import numpy as np
 
 from bigpca.blocks import Array, kernels
+from bigpca.blocks.products import Basis, TransposedSum
+from bigpca.blocks.sparse import Sparse, Splitter, Values
 from bigpca.errors import BigPCAError
 from bigpca.matrix import Tile
 from bigpca.passes.features import Scaling
-from bigpca.passes.moments import standardise_columns
+from bigpca.passes.moments import standardised_lines
 from bigpca.passes.reader import Reader
 from bigpca.passes.sinks import Sink, Written
+from bigpca.summaries import Total
 
 _LAZY_BLOCK = 2**21  # Elements.
+_LARGE_MEAN = 4  # Standard deviations. A column that has such a mean is at least 94% full.
 
 
-class Squares(NamedTuple):
-    """The sums of squares of a product's columns: a second, independent measure of the squared singular values."""
+class Standard(Protocol):
+    """How each feature is centred and scaled. One whose centre is NaN is masked."""
 
-    sums: Array
-
-    def merge(self, other: Self) -> Self:
-        return type(self)(self.sums + other.sums)
-
-
-class Scorer(NamedTuple):
-    """Turns tiles of whole observations into scores."""
-
-    center: Array
-    basis: Array
-    dtype: Any
-
-    @classmethod
-    def of(cls, components: Array, center: Array, scale: Array, precision: str, dtype: Any) -> Self:
-        """From components as columns. A feature whose centre is NaN is masked."""
-        basis = np.zeros(components.shape, precision)
-        np.divide(components, scale[:, None], out=basis, where=~np.isnan(center)[:, None], casting="same_kind")
-        return cls(np.array(center, np.float64), basis, dtype)
-
-    def score(self, values: Array) -> Array:
-        kernels.subtract_center(values, self.center)
-        return values @ self.basis
+    @property
+    def center(self) -> Array: ...
+    @property
+    def scale(self) -> Array: ...
+    @property
+    def variance(self) -> Array: ...
 
 
-def multiply(reader: Reader, product: Callable[[Array], Array], sink: Sink, dtype: Any, label: str) -> Array:
-    """Write the product of every tile to a sink. Returns the sums of squares of its columns."""
-    return reader.fold(partial(_multiply, product, sink, dtype), label).finish(sink).sums
+class Scorer:
+    """Turns tiles of whole observations into scores, of ``dtype``, on components that are given as columns."""
+
+    def __init__(self, components: Array, standard: Standard, precision: str, dtype: Any, sparse: bool) -> None:
+        self.count, self.dtype, self.center = components.shape[1], dtype, np.array(standard.center, np.float64)
+        vectors = np.zeros(components.shape, np.float64 if sparse else precision)
+        masked = np.isnan(self.center)
+        np.divide(components, standard.scale[:, None], out=vectors, where=~masked[:, None], casting="same_kind")
+        self._basis, self._split = Basis(vectors, precision, dense=not sparse, sparse=sparse), None
+        if sparse:
+            # Subtracting a large mean after multiplying would cancel digits, so such columns are made dense.
+            full = masked | (self.center**2 > _LARGE_MEAN**2 * standard.variance)
+            self._split, self._implicit = Splitter(full), np.where(full, 0, self.center)
+            self._full_center, self._full_vectors = self.center[full], vectors[full]
+            self._offset = self._implicit @ vectors
+
+    def score(self, values: Values) -> Array:
+        pieces = [scores for scores, _, _ in self._scored(values)]
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def there_and_back(self, tiles: Iterable[Values]) -> Array:
+        """The centred tiles, transposed, times their scores."""
+        total, sums = TransposedSum(len(self.center), self.count, self._basis.dtype), np.zeros(self.count)
+        of_full: Any = 0.0
+        for tile in tiles:
+            for scores, rest, full in self._scored(tile):
+                total.add(rest, scores)
+                if full is not None:
+                    sums, of_full = sums + kernels.column_sums(scores, np.zeros(self.count)), of_full + full.T @ scores
+        product = total.total()
+        if self._split is not None:
+            product -= np.outer(self._implicit, sums)
+            product[self._split.full.chosen] = of_full
+        return product
+
+    def _scored(self, values: Values) -> Iterator[tuple[Array, Values, Array | None]]:
+        if self._split is None or not isinstance(values, Sparse):
+            kernels.subtract_center(values, self.center)
+            yield self._basis.times(values), values, None
+            return
+        for full, rest in self._split(values)[1]:
+            scores = self._basis.times(rest)
+            kernels.subtract_center(scores, self._offset)
+            if full.size:
+                kernels.subtract_center(full, self._full_center)
+                scores += full @ self._full_vectors
+            yield scores, rest, full
+
+
+def multiply(reader: Reader, product: Callable[[Values], Array], sink: Sink, dtype: Any, label: str) -> Array:
+    """Write the product of every tile to a sink. Returns the sums of squares of its columns.
+
+    Those are a second, independent measure of the squared singular values.
+    """
+    return reader.fold(partial(_multiply, product, sink, dtype), label).finish(sink).value
 
 
 def lazy_scores(reader: Reader, scorer: Scorer) -> da.Array:
-    count = scorer.basis.shape[1]
-    return reader.lazy(partial(_score_block, scorer), count, scorer.dtype, max(1, _LAZY_BLOCK // count))
+    return reader.lazy(partial(_score_block, scorer), scorer.count, scorer.dtype, max(1, _LAZY_BLOCK // scorer.count))
 
 
-def loadings(scaling: Scaling, vectors: Array, values: Array) -> Array:
+def column_basis(vectors: Array, precision: str, sparse: bool) -> Basis:
+    """Sparse features come as dense tiles too, where they are full."""
+    return Basis(vectors, precision, dense=True, sparse=sparse)
+
+
+def loadings(scaling: Scaling, basis: Basis, values: Values) -> Array:
     """The product of a tile of whole features with vectors over the observations."""
-    standardise_columns(values, scaling)
-    return values.T @ vectors
+    return basis.times(standardised_lines(values, scaling)[1])
 
 
-def _multiply(product: Callable[[Array], Array], sink: Sink, dtype: Any, tiles: Iterator[Tile]) -> Written:
+def _multiply(product: Callable[[Values], Array], sink: Sink, dtype: Any, tiles: Iterator[Tile]) -> Written:
     sums: Any = 0.0
     pending: list[Tile] = []
     for where, values in tiles:
         rows = product(values)
         sums = sums + kernels.column_squares(rows)
         pending = sink.write([*pending, Tile(where, rows.astype(dtype, copy=False))])
-    return Written(Squares(sums), sink, pending)
+    return Written(Total(sums), sink, pending)
 
 
 def _score_block(scorer: Scorer, tiles: Iterator[Tile]) -> Array:

@@ -8,10 +8,12 @@ from typing import Any, Self, TypeVar
 import dask.array as da
 
 from bigpca.blocks import Array
-from bigpca.engine import Engine, lazy_rows
+from bigpca.engine import Engine, Sweep, lazy_rows
 from bigpca.matrix import Matrix, Tile, Tiler
+from bigpca.passes.copying import copy_dense, copy_sparse, on_tiles
 from bigpca.planning import Route
-from bigpca.stores import Box, Grid, Keeping, Scratch, Slab, Store
+from bigpca.stores import Keeping, Scratch, Stash, Store
+from bigpca.stores.stash import Promised
 
 Summary = TypeVar("Summary")
 
@@ -33,60 +35,69 @@ class Reader:
 
     def follow(self, route: Route) -> None:
         """Use this route from now on. A copy that an earlier route made serves again."""
-        self.route = route
-        if type(self._store) is not (Keeping if route.keeps else route.copy):
+        self.route, store = route, self._store
+        serves = type(store) is (Keeping if route.keeps else route.copy)
+        if serves and isinstance(store, Stash):
+            serves = store.sparsity.major != route.tiler.by_rows and store.held - store.indptr.nbytes <= route.allowance
+        if not serves:
             self._drop_copy()
 
-    def fold(self, function: Callable[[Iterator[Tile]], Summary], label: str) -> Summary:
+    def fold(self, function: Callable[[Iterator[Tile]], Summary], label: str | None) -> Summary:
         """Summarise all the tiles."""
-        sweep, work = self.route.sweep, partial(_on_tiles, function, self.route.tiler, None)
-        return self.engine.fold(self._filled(), sweep, self._boxes(sweep.grid), work, label)
+        (store, sweep), tiler = self._filled(), self.route.tiler
+        return self.engine.fold(
+            store, sweep, tiler.touched(sweep.grid.boxes(), store), partial(on_tiles, function, tiler), label
+        )
 
     def sample(self, function: Callable[[Iterator[Tile]], Summary], dtype: Any) -> Summary:
         """Summarise the first tile alone."""
-        sweep, work = self.route.sweep, partial(_on_tiles, function, self.route.tiler._replace(dtype=dtype), 1)
-        return self.engine.fold(self._filled(), sweep, self._boxes(sweep.grid)[:1], work, None)
+        (store, sweep), tiler = self._filled(), self.route.tiler._replace(dtype=dtype)
+        return self.engine.fold(
+            store, sweep, tiler.touched(sweep.grid.boxes(), store)[:1], partial(_on_first, function, tiler), None
+        )
 
     def lazy(self, function: Callable[[Iterator[Tile]], Array], width: int, dtype: Any, rows: int) -> da.Array:
         """A Dask array with a row for each observation, in blocks of about ``rows``, made from tiles on demand."""
         self.follow(self.route._replace(keeps=False))
-        store, sweep = self._filled(), self.route.sweep
+        (store, sweep), tiler = self._filled(), self.route.tiler
         self._store = self.matrix.store  # The graph owns the copy now, and it goes when that does.
         sweep = sweep._replace(tasks=max(sweep.tasks, self.matrix.shape[0] // rows))
-        groups = sweep.deal(self._boxes(sweep.grid))
-        lengths = [sum(map(self.matrix.observations.count, group)) for group in groups]
-        work = partial(_on_tiles, function, self.route.tiler, None)
-        return lazy_rows(store, groups, work, sweep.slab_rows, (tuple(lengths), (width,)), dtype)
+        groups = sweep.deal(tiler.touched(sweep.grid.boxes(), store))
+        lengths = [sum(map(tiler.observations.count, group)) for group in groups]
+        work = partial(on_tiles, function, tiler)
+        return lazy_rows(store, groups, work, sweep.slab_size, (tuple(lengths), (width,)), dtype)
 
-    def _boxes(self, grid: Grid) -> list[Box]:
-        """The boxes that hold some of the subset."""
-        sides = [side for side in (self.matrix.observations, self.matrix.features) if side.chosen is not None]
-        return [box for box in grid.boxes() if all(side.touches(box) for side in sides)]
+    def served(self, forecast: bool) -> Matrix:
+        """The matrix as the route reads it, for others to be derived from. A forecast makes no copy."""
+        matrix, route = self.matrix, self.route
+        if route.copy is None or route.copy_sweep is None:
+            return matrix
+        if not forecast:
+            store, _ = self._filled()
+        elif route.copy is Stash and (sparsity := matrix.sparsity):
+            store = Promised(matrix.store, matrix.shape, 0, int(sparsity.entries * sparsity.share))
+        else:
+            store = route.copy(route.copy_sweep.grid, matrix.store.dtype)  # type: ignore[call-arg, arg-type]
+        held = matrix.held + (store.held if isinstance(store, Stash) else route.allowance)
+        observations, features, *_ = route.tiler
+        return Matrix(store, observations, features, matrix.labels, matrix.paths, held, matrix.input_dtype)
 
-    def _filled(self) -> Store:
+    def _filled(self) -> tuple[Store, Sweep]:
         source, route = self.matrix.store, self.route
         if self._store is source and route.keeps:
             self._store = Keeping(source)
-        elif self._store is source and route.copy and route.copy_sweep:
-            copy = route.copy(route.copy_sweep.grid, source.dtype)
-            copy.create()
-            self._store, boxes = copy, list(route.copy_sweep.grid.boxes())
-            self.engine.fold(source, route.copy_sweep, boxes, partial(_each, copy.write), "Reading")
+        elif self._store is source and route.copy:
+            self._store = (copy_sparse if route.copy is Stash else copy_dense)(self.matrix, route, self.engine)
         if isinstance(self._store, Keeping):
             self._store.expect(route.sweep.grid)
-        return self._store
+        # Where a stash is best cut is known only once it is made.
+        return self._store, route.sweep._replace(grid=self._store.grid) if route.copy is Stash else route.sweep
 
     def _drop_copy(self) -> None:
-        if isinstance(self._store, Scratch):
+        if self._store is not self.matrix.store and isinstance(self._store, Scratch | Stash):
             self._store.remove()
         self._store = self.matrix.store
 
 
-def _on_tiles(function: Callable[[Iterator[Tile]], Any], tiler: Tiler, most: int | None, slabs: Iterator[Slab]) -> Any:
-    return function(islice(tiler(slabs), most))
-
-
-def _each(action: Callable[[Slab], None], slabs: Iterator[Slab]) -> None:
-    for slab in slabs:
-        action(slab)
-        del slab  # Or it would stay in memory while the next is read.
+def _on_first(function: Callable[[Iterator[Tile]], Any], tiler: Tiler, slabs: Iterator[Any]) -> Any:
+    return function(islice(tiler(slabs), 1))

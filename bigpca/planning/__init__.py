@@ -1,7 +1,19 @@
 """Decide, from metadata alone, how a job will run within its memory budget."""
 
-from bigpca.planning.demand import score_dtype
-from bigpca.planning.plan import Plan, Planner, plan_moments, plan_projection
+from bigpca.planning.demand import of_reading, of_step, score_dtype
+from bigpca.planning.plan import Plan
+from bigpca.planning.planner import Planner, plan_moments, plan_projection
 from bigpca.planning.route import Route
+from bigpca.planning.search import find_route
 
-__all__ = ["Plan", "Planner", "Route", "plan_moments", "plan_projection", "score_dtype"]
+__all__ = [
+    "Plan",
+    "Planner",
+    "Route",
+    "find_route",
+    "of_reading",
+    "of_step",
+    "plan_moments",
+    "plan_projection",
+    "score_dtype",
+]

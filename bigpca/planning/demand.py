@@ -1,13 +1,14 @@
 """The memory that each kind of job needs, besides that for reading."""
 
 import math
+import sys
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from bigpca.engine import Resources
-from bigpca.matrix import Matrix
-from bigpca.solvers import Method
+from bigpca.matrix import Form, Matrix
+from bigpca.solvers import Iteration, Method
 
 MB = 2**20
 Scores = Literal["memory", "store", "lazy", "none"]
@@ -31,6 +32,11 @@ class Demand(NamedTuple):
     throughout: int = 0
     outputs: int = 0  # While the last pass runs.
     serial: int = 0  # Between and after the passes.
+    iterating: int = 0  # Held by the caller while the first passes run.
+    tile_copies: int = 0  # Of a dense tile, in float64.
+    form: Form = "sparse"  # That of a sparse matrix's tiles.
+    most_kept: int = sys.maxsize  # For a copy in memory.
+    serves: bool = False  # The matrix is read by others, which are derived from it.
 
 
 def score_dtype(data: np.dtype[Any]) -> np.dtype[np.floating]:
@@ -38,29 +44,62 @@ def score_dtype(data: np.dtype[Any]) -> np.dtype[np.floating]:
 
 
 def of_pca(
-    matrix: Matrix, resources: Resources, method: Method, count: int, searched: int, scores: Scores, saved: bool
+    matrix: Matrix,
+    resources: Resources,
+    method: Method,
+    by_rows: bool,
+    count: int,
+    searched: int,
+    scores: Scores,
+    saved: bool,
 ) -> Demand:
     """``searched`` is the most components that the solver may turn out to need, where ``count`` is not yet known."""
-    (n, p), short, single = matrix.shape, min(matrix.shape), method.precision == "float32"
+    (n, p), size, single = matrix.shape, matrix.shape[by_rows], method.precision == "float32"
     cells, gathered = _cells(matrix), _copies_gathered(resources)
     components = 8 * count * (p + (cells if cells > p else 0))
-    if matrix.tall:  # The solver's vectors, the components, and those divided by the scale.
-        outputs = 3 * components + _score_bytes(matrix, resources, count, scores)
+    if by_rows:  # The solver's vectors, the components, and those divided by the scale.
+        outputs = (4 if matrix.sparsity else 3) * components + _score_bytes(matrix, resources, count, scores)
     else:  # Making the components orthonormal takes a few square matrices.
-        outputs = gathered * components + 3 * 8 * n * count + 6 * 8 * count**2
+        outputs = gathered * components + 4 * 8 * n * count + 6 * 8 * count**2
     saving = _saving_bytes(matrix) + min(2 * components, 4 * _WRITING) if saved else 0
     return Demand(
-        by_rows=matrix.tall,
+        by_rows=by_rows,
         precision=method.precision,
-        passes=2 if not matrix.tall or single or scores in ("memory", "store") else 1,
-        summary=8 * short**2,
-        accumulating=4 * short**2 if single else 0,
-        per_entry=2 * 8 * count
-        + method.solver.tile_copies * 8 * short
-        + (0 if matrix.tall else _STATISTICS + _MOMENTS),
-        throughout=_STATISTICS * p + _MAPS * cells + (0 if matrix.tall else _MOMENTS * p * (gathered - 1)),
+        passes=2 if not by_rows or single or scores in ("memory", "store") else 1,
+        summary=8 * size**2,
+        accumulating=4 * size**2 if single else _full_columns_bytes(matrix) if by_rows else 0,
+        per_entry=(3 * 8 * (count + 8) if matrix.sparsity else 2 * 8 * count)
+        + (0 if by_rows else _STATISTICS + _MOMENTS),
+        throughout=_STATISTICS * p + _MAPS * cells + (0 if by_rows else _MOMENTS * p * (gathered - 1)),
         outputs=outputs,
-        serial=max(method.solver.workspace(short, searched), outputs + saving),
+        serial=max(method.solver.workspace(size, searched), outputs + saving),
+        tile_copies=method.solver.tile_copies,
+        form="dense" if method.solver.tile_copies else "sparse" if by_rows else "mixed",
+    )
+
+
+def iterating(demand: Demand, matrix: Matrix, iteration: Iteration) -> Demand:
+    """The demand of a PCA, with an iteration in place of the factor."""
+    size = matrix.shape[demand.by_rows]
+    block, capacity = 8 * size * min(size, iteration.widest), min(size, iteration.capacity)
+    return demand._replace(
+        passes=2 + iteration.passes,
+        summary=block,
+        accumulating=block + _STATISTICS * size,
+        per_entry=demand.per_entry + 2 * 8 * iteration.widest,
+        iterating=8 * capacity * (size + 6 * capacity) + 5 * block,
+    )
+
+
+def of_reading(passes: int, most_kept: int) -> Demand:
+    """For a matrix whose rows others are derived from."""
+    return Demand(True, "float64", passes, most_kept=most_kept, serves=True)
+
+
+def of_step(summary: int, per_observation: int) -> Demand:
+    """A pass that fits a step, with a summary of so many bytes, and so many more for all the observations."""
+    return Demand(
+        True, "float64", summary=summary, accumulating=3 * summary, throughout=3 * per_observation, most_kept=0
     )
 
 
@@ -68,8 +107,8 @@ def of_projection(matrix: Matrix, resources: Resources, precision: str, count: i
     return Demand(
         by_rows=True,
         precision=precision,
-        per_entry=2 * 8 * count,
-        throughout=matrix.shape[1] * (2 * 8 * count + _STATISTICS),  # The components, reordered and then scaled.
+        per_entry=2 * 8 * (count + 8),
+        throughout=matrix.shape[1] * (3 * 8 * count + _STATISTICS),  # The components, reordered and then scaled.
         outputs=_score_bytes(matrix, resources, count, scores),
         serial=_saving_bytes(matrix) if scores == "store" else 0,
     )
@@ -81,8 +120,16 @@ def of_moments(matrix: Matrix) -> list[Demand]:
     results = _STATISTICS * p + _MAPS * _cells(matrix)
     return [
         Demand(True, "float64", summary=_MOMENTS * p, accumulating=_STATISTICS * p, throughout=results),
-        Demand(False, "float64", per_entry=_STATISTICS + _MOMENTS, throughout=results),
+        Demand(False, "float64", per_entry=_STATISTICS + _MOMENTS, throughout=results, form="mixed"),
     ]
+
+
+def _full_columns_bytes(matrix: Matrix) -> int:
+    """A sparse cross product sums its fullest columns apart, and those are seldom over three times a row's entries."""
+    if (sparsity := matrix.sparsity) is None:
+        return 0
+    n, p = matrix.shape
+    return p * (3 * 8 * min(p, int(3 * sparsity.entries * sparsity.share / n)) + _STATISTICS)
 
 
 def _cells(matrix: Matrix) -> int:
@@ -94,7 +141,7 @@ def _saving_bytes(matrix: Matrix) -> int:
 
 
 def _score_bytes(matrix: Matrix, resources: Resources, count: int, scores: Scores) -> int:
-    size = matrix.shape[0] * count * score_dtype(matrix.store.dtype).itemsize
+    size = matrix.shape[0] * count * score_dtype(matrix.input_dtype).itemsize
     if scores == "store":
         return min(4 * size, _WRITING * resources.threads)
     return size * _copies_gathered(resources) if scores == "memory" else 0

@@ -8,9 +8,9 @@ import numpy as np
 from bigpca.engine import Resources, Sweep
 from bigpca.matrix import Matrix, Tiler
 from bigpca.planning.demand import MB, Demand
-from bigpca.stores import Computed, Grid, Kept, Scratch, Store
+from bigpca.stores import Grid, Kept, Scratch, Stash, Store
 
-Copy = type[Kept] | type[Scratch] | None
+Copy = type[Kept] | type[Scratch] | type[Stash] | None
 
 _RETAINED = 32 * MB  # The allocator keeps freed buffers up to this size.
 _BASE = 6 * MB  # Threads' stacks, library code used for the first time, small objects.
@@ -28,9 +28,13 @@ class Route(NamedTuple):
     copy_sweep: Sweep | None
     peak: int
     keeps: bool = False  # Without a copy beforehand, the first pass keeps what it reads.
+    allowance: int = 0  # The part of the peak that a copy in memory may take.
+    turns: bool = False  # A stash has its lines along the other side.
 
 
-def make_route(matrix: Matrix, demand: Demand, resources: Resources, copy: Copy, shrink: int) -> Route:
+def make_route(
+    matrix: Matrix, demand: Demand, resources: Resources, copy: type[Kept | Scratch] | None, shrink: int
+) -> Route:
     """``shrink`` divides the sizes of tiles and boxes, which are otherwise the fastest."""
     store, copy_sweep, copying = matrix.store, None, 0
     if copy is not None:
@@ -49,17 +53,34 @@ def make_route(matrix: Matrix, demand: Demand, resources: Resources, copy: Copy,
     sweep, slab = _sweep(store, grid, band, resources, shrink, 0 in tiler.along.axes, demand.summary)
     tiler = tiler._replace(length=min(length, math.prod(slab) // stored_width))
 
-    reading = _reading_bytes(store, slab, tiler) + tiler.length * demand.per_entry
+    reading = _reading_bytes(store, slab, tiler) + tiler.length * (demand.per_entry + demand.tile_copies * 8 * width)
+    peak = peak_bytes(
+        matrix, demand, resources, sweep, reading, copying, min(MB + _BLAS_PER_COLUMN * width, _BLAS_MOST)
+    )
+    kept = store.nbytes if copy is Kept else 0
+    return Route(tiler, sweep, copy, copy_sweep, peak + kept, allowance=kept)
+
+
+def peak_bytes(
+    matrix: Matrix, demand: Demand, resources: Resources, sweep: Sweep, reading: int, copying: int, blas: int
+) -> int:
+    """The peak besides any copy. ``reading`` and ``blas`` are for one task, and ``copying`` for all."""
     first_pass = _summaries_alive(sweep, resources) * demand.summary + sweep.threads * demand.accumulating
     busiest = max(
         copying,
-        sweep.threads * reading + max(first_pass, demand.outputs),
+        sweep.threads * reading + max(first_pass + demand.iterating, demand.outputs),
         sweep.threads * min(reading, _RETAINED) + demand.serial,
     )
-    held = _held_bytes(matrix) + demand.throughout + (store.size_of(store.shape) if copy is Kept else 0)
-    blas = sweep.threads * min(MB + _BLAS_PER_COLUMN * width, _BLAS_MOST)
     fragmentation = busiest // 8
-    return Route(tiler, sweep, copy, copy_sweep, _BASE + held + blas + busiest + fragmentation)
+    return _BASE + _held_bytes(matrix) + demand.throughout + sweep.threads * blas + busiest + fragmentation
+
+
+def task_count(store: Store, grid: Grid, resources: Resources, summary: int) -> int:
+    """Spare tasks let a cluster balance its load and show progress."""
+    spare = 4 if resources.workers and summary < 64 * MB else 1
+    return (
+        grid.n_boxes if store.dask_arrays else min(grid.n_boxes, spare * resources.threads * max(resources.workers, 1))
+    )
 
 
 def _sweep(
@@ -71,11 +92,9 @@ def _sweep(
     """
     lanes = resources.threads * max(resources.workers, 1)
     elements = band * max(1, _box_bytes(store, summary) // shrink // store.dtype.itemsize // max(band, 1))
-    grid = grid.grown(min(elements, -(-math.prod(grid.shape) // lanes)))
-    # Spare tasks let a cluster balance its load and show progress.
-    wanted = lanes * (4 if resources.workers and summary < 64 * MB else 1)
-    tasks = grid.n_boxes if isinstance(store, Computed) else min(grid.n_boxes, wanted)
-    slab, rows = grid.largest, None
+    grid = grid if store.continuous else grid.grown(min(elements, -(-math.prod(grid.shape) // lanes)))
+    tasks = task_count(store, grid, resources, summary)
+    slab, rows = store.shape if store.continuous and not store.dask_arrays else grid.largest, None
     if may_stream and store.streams(slab):
         rows = min(slab[0], max(1, band // math.prod(slab[1:])))
         slab = (rows, *slab[1:])
@@ -84,7 +103,7 @@ def _sweep(
 
 def _box_bytes(store: Store, summary: int) -> int:
     """How much to read at once, where the budget allows."""
-    if isinstance(store, Computed):  # A task has a single box, which must be worth the summary that is made of it.
+    if store.dask_arrays:  # A task has a single box, which must be worth the summary that is made of it.
         return max(32 * MB, 4 * summary)
     if isinstance(store, Scratch):  # A box is gathered from many short runs; a larger one has longer runs.
         return 32 * MB
@@ -112,5 +131,5 @@ def _summaries_alive(sweep: Sweep, resources: Resources) -> int:
 
 def _held_bytes(matrix: Matrix) -> int:
     subsets = sum(side.chosen.nbytes for side in (matrix.observations, matrix.features) if side.chosen is not None)
-    graph = _DASK_PER_CHUNK * matrix.store.grid.n_boxes if isinstance(matrix.store, Computed) else 0
+    graph = _DASK_PER_CHUNK * sum(array.npartitions for array in matrix.store.dask_arrays)
     return matrix.held + subsets + graph

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 from typing import TypeVar
 
 from bigpca.engine import SMALL, Resources
 from bigpca.errors import BudgetError, size_text
 from bigpca.matrix import Matrix
 from bigpca.planning.demand import MB, Demand
-from bigpca.planning.route import Copy, Route, make_route
-from bigpca.stores import Computed, Kept, Scratch, Store
+from bigpca.planning.route import Route, make_route
+from bigpca.planning.sparse_route import sparse_routes
+from bigpca.stores import Kept, Scratch, Store
 
 Choice = TypeVar("Choice")
 Outcome = TypeVar("Outcome")
@@ -25,7 +27,7 @@ def find_route(matrix: Matrix, demand: Demand, resources: Resources) -> Route:
             return route
         least = min(least, route.peak)
     n, p = matrix.shape
-    chunk = matrix.store.size_of(matrix.store.grid.largest)
+    chunk = 0 if matrix.store.sparsity else matrix.store.size_of(matrix.store.grid.largest)
     remedies = ["ask for fewer components", "take a subset"]
     remedies += [f"store the data in chunks smaller than {size_text(chunk)}"] if 8 * chunk > least else []
     remedies += ["give each worker fewer threads"] if resources.workers and resources.threads > 1 else []
@@ -59,16 +61,20 @@ def affordable(choices: Iterable[Choice], make: Callable[[Choice], Outcome]) -> 
 def best_route(matrix: Matrix, demands: Iterable[Demand], resources: Resources) -> Route:
     """For a job that can be done in several ways: the route that best suits how the matrix is stored."""
     routes = affordable(demands, lambda demand: find_route(matrix, demand, resources))
-    return min(routes, key=lambda route: (route.copy is Scratch, route.copy is Kept, -route.sweep.threads))
+    return min(routes, key=lambda route: (route.copy is Scratch, route.copy is not None, -route.sweep.threads))
 
 
 def _routes(matrix: Matrix, demand: Demand, resources: Resources) -> Iterator[Route]:
     """Every route, best first. A copy on disk is the last resort, because it takes as much room as the data."""
     store = matrix.store
-    most = 1 if resources.shared and math.prod(store.shape) < SMALL else resources.threads
+    most = 1 if resources.shared and _work(store) < SMALL else resources.threads
     # A cluster's workers use all their threads, whatever the plan says.
     counts = sorted({max(1, int(most * 0.75**i)) for i in range(30)}, reverse=True) if resources.shared else [most]
-    keeps = _worth_keeping(store, demand, resources) and not isinstance(store, Computed)
+    if store.sparsity:
+        for threads, shrink in product(counts, _SHRINKS):
+            yield from sparse_routes(matrix, demand, resources._replace(threads=threads), shrink)
+        return
+    keeps = _worth_keeping(store, demand, resources) and not _copies_first(store, demand)
     for on_disk in (False, True):
         for threads in counts:
             using = resources._replace(threads=threads)
@@ -76,23 +82,33 @@ def _routes(matrix: Matrix, demand: Demand, resources: Resources) -> Iterator[Ro
                 for shrink in _SHRINKS:
                     route = make_route(matrix, demand, using, copy, shrink)
                     if keeps and copy is None:
-                        yield route._replace(keeps=True, peak=route.peak + store.size_of(store.shape))
+                        yield route._replace(keeps=True, peak=route.peak + store.nbytes, allowance=store.nbytes)
                     yield route
 
 
-def _in_memory(matrix: Matrix, demand: Demand, resources: Resources) -> list[Copy]:
+def _in_memory(matrix: Matrix, demand: Demand, resources: Resources) -> list[type[Kept] | None]:
     """Whether to try copying the matrix into memory before reading it as it is, after, or not at all."""
     store = matrix.store
-    if not resources.shared or (store.resident and not isinstance(store, Computed)):
+    if not resources.shared or (store.resident and not store.dask_arrays) or store.nbytes > demand.most_kept:
         return [None]
     across = (matrix.features if demand.by_rows else matrix.observations).axes
     # Chunks that run across the tiles join into a few huge boxes, which leave threads idle.
     crosswise = store.grid.joined(across).n_boxes < min(resources.threads, store.grid.n_boxes)
-    # Dask makes its blocks outside our tasks, so they cannot be kept on the way.
-    first = crosswise or (isinstance(store, Computed) and _worth_keeping(store, demand, resources))
+    first = crosswise or (_copies_first(store, demand) and _worth_keeping(store, demand, resources))
     return [Kept, None] if first else [None, Kept]
 
 
 def _worth_keeping(store: Store, demand: Demand, resources: Resources) -> bool:
     """Small data is kept even for one pass, in case a more accurate method has to follow."""
-    return resources.shared and not store.resident and (demand.passes > 1 or store.size_of(store.shape) < 64 * MB)
+    possible = resources.shared and store.keepable and not store.resident and store.nbytes <= demand.most_kept
+    return possible and (demand.passes > 1 or (store.nbytes < 64 * MB and not demand.serves))
+
+
+def _copies_first(store: Store, demand: Demand) -> bool:
+    """Blocks cannot be kept on the way if Dask makes them outside our tasks, or if others will cut them anew."""
+    return bool(store.dask_arrays) or store.continuous or demand.serves
+
+
+def _work(store: Store) -> int:
+    """In dense elements. A sparse entry takes about as long as eight, and a derived one more."""
+    return 8 * store.sparsity.entries if store.sparsity else math.prod(store.shape) * (8 if store.continuous else 1)

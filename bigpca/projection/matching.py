@@ -3,49 +3,76 @@
 import math
 from functools import reduce
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
-from bigpca.errors import BigPCAError, counted, listing
-from bigpca.matrix import POSITIONS, Matrix, Source, arrange
+from bigpca.errors import BigPCAError, counted, listing, warn
+from bigpca.matrix import POSITIONS, Labels, Source
 from bigpca.matrix.subset import positions_of, spelled
 from bigpca.result import storable_names
 
 
-def match(result: xr.Dataset, source: Source, axis: int | None, observations: Any) -> tuple[Matrix, Array]:
-    """The new data's fitted features as a matrix, and the flat position in the result of each of its columns.
+class Match(NamedTuple):
+    """The axis of the new data's observations, and for each of its features the flat position in the fit, or -1."""
 
-    Without ``axis``, the observations lie as they did in the fit, unless names show that the data is turned.
+    axis: int
+    places: Array
+
+
+def match(fitted: xr.DataArray, usual: int, source: Source, axis: int | None, needed: Array, absent: str) -> Match:
+    """``fitted`` has the fitted features' labels, and ``needed`` flags those that the scores depend on.
+
+    Without ``axis``, the observations lie along the ``usual`` one, unless names show that the data is turned.
     """
-    ndim, usual = len(source.dims), int(result.attrs["observation_axis"])
-    if ndim != result.center.ndim + 1:
+    ndim = len(source.dims)
+    if ndim != fitted.ndim + 1:
         raise BigPCAError(
-            f"The data has {ndim} dimensions, and the result needs {result.center.ndim + 1}: one for the "
-            f"observations, and {listing(result.center.dims)}. Give data of the same form as was fitted."
+            f"The data has {ndim} dimensions, and the result needs {fitted.ndim + 1}: one for the "
+            f"observations, and {listing(fitted.dims)}. Give data of the same form as was fitted."
         )
-    names = list(storable_names(source.dims).values())
-    spare = [a for a, name in enumerate(names) if name not in result.center.dims]
+    names, usual = list(storable_names(source.dims).values()), 0 if source.oriented else usual
+    spare = [a for a, name in enumerate(names) if name not in fitted.dims]
     axes = [axis] if axis is not None else spare if len(spare) == 1 else [usual]
-    if axis is None and len(spare) > 1 and ndim == 2 and _has_names(result.center, result.center.dims[0]):
+    if axis is None and len(spare) > 1 and ndim == 2 and _has_names(fitted, fitted.dims[0]):
         axes += [1 - usual] if source.dims[usual] in source.coords.indexes else []
     refusals = []
+    partial: list[tuple[Array, Match]] = []
     for candidate in axes:
         try:
-            places = _places(result, source, candidate, names)
+            found = Match(candidate, _places(fitted, source, candidate, names))
         except BigPCAError as error:
-            refusals.append(error)
-        else:
-            return arrange(source, candidate, observations, places >= 0), places[places >= 0]
-    raise refusals[0]
+            refusals += [] if partial else [error]
+            continue
+        if not len(lacking := np.setdiff1d(np.flatnonzero(needed), found.places)):
+            return found
+        partial.append((lacking, found))
+    if not partial or (refusals and min(len(lacking) for lacking, _ in partial) == needed.sum()):
+        raise refusals[0]
+    lacking, found = min(partial, key=lambda entry: len(entry[0]))
+    _report(fitted, source, found.axis, lacking, int(needed.sum()), absent)
+    return found
 
 
-def _places(result: xr.Dataset, source: Source, axis: int, names: list[str]) -> Array:
-    """For each of the new data's features, its flat position in the result, or -1."""
-    fitted = result.center
+def _report(fitted: xr.DataArray, source: Source, axis: int, lacking: Array, needed: int, absent: str) -> None:
+    labels = Labels("", {str(dim): size for dim, size in fitted.sizes.items()}, fitted.coords.to_dataset())
+    names = listing([labels.feature_name(position) for position in lacking[:8]], len(lacking))
+    text = f"The data lacks {len(lacking):,} of the {counted(needed, 'feature')} that the scores depend on: {names}."
+    if absent != "raise" and len(lacking) < needed:
+        warn(f"{text} It has the other {1 - len(lacking) / needed:.1%}.")
+        return
+    own = source.coords.indexes.get(source.dims[-1 if axis == 0 else 0], ())
+    remedy = "" if len(lacking) == needed else ', or set absent="mean", "zero" or "lstsq"'
+    raise BigPCAError(
+        f"{text} It has {listing(own, most=3)}. Add or rename those features, fit again on the shared ones with "
+        f"features={remedy}."
+    )
+
+
+def _places(fitted: xr.DataArray, source: Source, axis: int, names: list[str]) -> Array:
     axes = [other for other in range(len(source.dims)) if other != axis]
     # Dimensions pair up by name, and those left over in order.
     spare = iter(dim for dim in fitted.dims if dim not in [names[other] for other in axes])
@@ -54,12 +81,13 @@ def _places(result: xr.Dataset, source: Source, axis: int, names: list[str]) -> 
         dim: _find(fitted, dim, *_name_pair(fitted, dim, source, source.dims[other]), source.store.shape[other])
         for dim, other in dims.items()
     }
-    _check_coordinates(fitted, source, {dim: source.dims[other] for dim, other in dims.items()}, found)
+    if all((at >= 0).all() for at in found.values()):
+        _check_coordinates(fitted, source, {dim: source.dims[other] for dim, other in dims.items()}, found)
     along = []
     for dim, other in dims.items():
-        stride = math.prod(fitted.shape[fitted.dims.index(dim) + 1 :])
+        stride, there = math.prod(fitted.shape[fitted.dims.index(dim) + 1 :]), np.flatnonzero(found[dim] >= 0)
         positions = np.full(source.store.shape[other], -fitted.size)
-        positions[found[dim]] = np.arange(len(found[dim])) * stride
+        positions[found[dim][there]] = there * stride
         along.append(positions)
     return reduce(np.add.outer, along).clip(-1)
 
@@ -101,7 +129,7 @@ def _check_coordinates(fitted: xr.DataArray, source: Source, dims: dict[Any, str
 
 
 def _find(fitted: xr.DataArray, dim: Any, names: pd.Index | None, labels: pd.Index | None, length: int) -> Array:
-    """Where each fitted entry of one dimension is in the new data: by name if both have names, else by position."""
+    """Where each entry of a fitted dimension is in the new data, or -1: by name if both have any, else by position."""
     size = fitted.sizes[dim]
     if names is None and fitted[dim].attrs.get(POSITIONS) == length:
         return fitted[dim].values
@@ -124,10 +152,4 @@ def _find(fitted: xr.DataArray, dim: Any, names: pd.Index | None, labels: pd.Ind
             f"Features cannot be matched by name, because {listing(ambiguous)} are repeated. Make the names unique."
         )
     found = positions_of(names, labels[~repeats])
-    if (found < 0).any():
-        raise BigPCAError(
-            f"The data lacks {(found < 0).sum():,} of the {counted(size, 'fitted label')} along {dim!r}: "
-            f"{listing(names[found < 0])}. It has {listing(labels, most=3)}. "
-            "Add or rename those features, or fit again on the shared ones with features=."
-        )
-    return np.flatnonzero(~repeats)[found]
+    return np.append(np.flatnonzero(~repeats), -1)[found]

@@ -6,22 +6,27 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bigpca.blocks import Array
-from bigpca.errors import BigPCAError
+from bigpca.errors import BigPCAError, listing
+from bigpca.matrix import Matrix
 from bigpca.options import Options
-from bigpca.passes import Reader, check_gaps, open_data
+from bigpca.passes import Reader, Session, check_gaps, moments_of
 from bigpca.passes.moments import summarise
+from bigpca.passes.opening import is_list
 from bigpca.passes.products import Scorer, lazy_scores, multiply
 from bigpca.passes.sinks import ArraySink, Sink, ZarrSink
 from bigpca.paths import PathLike
 from bigpca.planning import plan_projection, score_dtype
 from bigpca.projection.matching import match
+from bigpca.projection.replaying import ABSENT, Fit, needed_features, replayed
 from bigpca.result import FORMAT, FORMAT_VERSION, Labeller, check_result, open_scores, writing
+from bigpca.result.steps import Replay, stored_steps
+from bigpca.steps.chain import GapError
 
 
 def project(
     result: xr.Dataset,
     data: Any,
+    absent: str = "raise",
     *,
     observation_dim: str | int | None = None,
     transpose: bool | None = None,
@@ -29,15 +34,16 @@ def project(
     header: bool | None = None,
     row_names: bool | None = None,
     observations: Any = None,
+    metadata: Any = None,
     memory: str | int | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
 ) -> xr.DataArray:
-    """Give new observations scores on a result's components, with the fitted centre and scale.
+    """Give new observations scores on a result's components, with the fitted steps, centre and scale.
 
     Features are matched by name, in any order, and extra ones are ignored. Where either side
-    has no names, they are matched by position.
+    has no names, they are matched by position. No observation is dropped.
 
     Parameters
     ----------
@@ -45,15 +51,19 @@ def project(
         What :func:`bigpca.pca` or :func:`bigpca.open_result` returned.
     data : path or array
         Anything that :func:`bigpca.pca` takes, or a single observation.
+    absent : {"raise", "mean", "zero", "lstsq"}
+        For features that the data lacks: an error; the fitted mean; a raw value of zero; or the scores that best
+        rebuild the other features.
     observation_dim, transpose : optional
         By default, the data lies as it did in the fit, unless its names show that it is turned.
-    array, header, row_names, observations, memory, out, overwrite, progress : optional
+    array, header, row_names, observations, metadata, memory, out, overwrite, progress : optional
         As in :func:`bigpca.pca`.
 
     Returns
     -------
     xarray.DataArray
         Scores with the new data's labels; lazy if they are in ``out``, or do not fit in ``memory``.
+        With ``absent``, the attributes ``features_found`` and ``features_needed`` give the overlap.
 
     Examples
     --------
@@ -66,33 +76,66 @@ def project(
     result = (
         result if "component" in result.dims else result.assign(components=result.components.expand_dims("component"))
     )
+    if absent not in ABSENT:
+        raise BigPCAError(f"absent={absent!r} is not valid. Give one of {listing(ABSENT)}.")
     options = Options(
-        array=array, header=header, row_names=row_names, memory=memory, overwrite=overwrite, progress=progress
+        observation_dim=observation_dim,
+        transpose=bool(transpose),
+        array=array,
+        header=header,
+        row_names=row_names,
+        metadata=metadata,
+        memory=memory,
+        out=out,
+        overwrite=overwrite,
+        progress=progress,
     )
-    source, engine = open_data(_with_observation_dim(data, result), options)
-    axis = (
-        None if observation_dim is None and transpose is None else source.observation_axis(observation_dim, transpose)
-    )
-    matrix, places = match(result, source, axis, observations)
-    labeller = Labeller(matrix.labels)
+    fit = Fit.of(result)
+    replay = stored_steps(result) or Replay([], result.center, np.arange(result.center.size))
+    needed = needed_features(replay, fit)
+    with Session(options) as session:
+        source = session.open_source(_with_observation_dim(data, result))
+        told = observation_dim is not None or transpose is not None
+        axis = 0 if is_list(data) else source.observation_axis(observation_dim, transpose) if told else None
+        axis, places = match(replay.inputs, int(result.attrs["observation_axis"]), source, axis, needed, absent)
+        given, present = session.arrange(source, axis, observations, places >= 0), places[places >= 0]
+        found = int(needed[present].sum())
+        try:
+            matrix, fit = replayed(session, given, present, replay, fit, absent if found < needed.sum() else "raise")
+            scores = _scores(
+                session, matrix, fit.least_squares() if absent == "lstsq" and found < needed.sum() else fit, result
+            )
+        except GapError:
+            check_gaps(
+                moments_of(given, session.engine),
+                given.labels,
+                masked=~replay.inputs.values.ravel()[present].astype(bool) if replay.applied else ~needed[present],
+            )
+            raise
+    return scores if absent == "raise" else scores.assign_attrs(features_found=found, features_needed=int(needed.sum()))
+
+
+def _scores(session: Session, matrix: Matrix, fit: Fit, result: xr.Dataset) -> xr.DataArray:
+    options, labeller = session.options, Labeller(matrix.labels)
     attrs = {"format": FORMAT, "format_version": FORMAT_VERSION, "observation_dim": labeller.observation_dim}
     labels = labeller.dataset({"component": result.component.values}, [labeller.observation_dim], attrs)
-    shape = matrix.shape[0], result.sizes["component"]
-    dtype = score_dtype(matrix.store.dtype)
+    shape, dtype = (matrix.shape[0], result.sizes["component"]), score_dtype(matrix.input_dtype)
     # float32 only where the fit has shown that it is enough.
-    precision = result.attrs["precision"] if dtype == np.float32 else "float64"
+    single = score_dtype(matrix.store.dtype) == np.float32 and not matrix.sparsity
+    precision = result.attrs["precision"] if single else "float64"
 
-    with Reader(matrix, engine) as reader:
-        place, route = plan_projection(matrix, engine.resources, precision, shape[1], saved=out is not None)
+    with Reader(matrix, session.engine) as reader:
+        place, route = plan_projection(matrix, session.engine.resources, precision, shape[1], options.out is not None)
         reader.follow(route)
-        scorer = _scorer(result, places, precision, dtype)
-        if out is not None:
-            with writing(out, overwrite, matrix.paths, projection=True) as writer:
+        scorer = Scorer(fit.components, fit, precision, dtype, bool(matrix.sparsity))
+        if options.out is not None:
+            with writing(options.out, options.overwrite, matrix.paths, projection=True) as writer:
                 _score(reader, scorer, ZarrSink(writer.scores(labeller.observation_dim, shape, scorer.dtype)))
                 writer.write(labels)
-            return labels.assign(scores=open_scores(out)).scores
+            return labels.assign(scores=open_scores(options.out)).scores
         if place == "lazy":
             scores = lazy_scores(reader, scorer)
+            session.release()
         else:
             _score(reader, scorer, ArraySink(scores := np.empty(shape, scorer.dtype)))
     return labels.assign(scores=labeller.scores(scores)).scores
@@ -108,13 +151,6 @@ def _with_observation_dim(data: Any, result: xr.Dataset) -> Any:
     if isinstance(data, np.ndarray) and data.ndim == result.center.ndim:
         return np.expand_dims(data, result.attrs["observation_axis"])
     return data
-
-
-def _scorer(result: xr.Dataset, places: Array, precision: str, dtype: Any) -> Scorer:
-    dims = result.center.dims
-    center, scale = (result[name].transpose(*dims).values.ravel()[places] for name in ("center", "scale"))
-    components = result.components.transpose(*dims, "component").values.reshape(-1, result.sizes["component"])
-    return Scorer.of(components[places], center, scale, precision, dtype)
 
 
 def _score(reader: Reader, scorer: Scorer, sink: Sink) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bigpca.matrix.annotations import CATEGORIES
+
 _LAYOUT = "layout"
 
 
@@ -37,7 +39,16 @@ def decode(stored: xr.Dataset) -> xr.Dataset:
     result = stored.set_coords(layout.get("coordinates", []))
     # Older versions of xarray leave NumPy's variable-width strings, which its other writers refuse.
     text = {n: v.to_base_variable().astype(object) for n, v in result.coords.variables.items() if v.dtype.kind == "T"}
-    return result.assign_coords(text).set_index(layout.get("stacked", {})).drop_encoding()
+    result = result.assign_coords(text)
+    gapped = {
+        n: v
+        for n, v in result.coords.variables.items()
+        if v.dtype.kind == "O" and "" not in v.attrs.get(CATEGORIES, [""])
+    }
+    result = result.assign_coords(
+        {n: v.to_base_variable().copy(data=np.where(v.values == "", np.nan, v.values)) for n, v in gapped.items()}
+    )
+    return result.set_index(layout.get("stacked", {})).drop_encoding()
 
 
 def _plain(variable: xr.Variable) -> xr.Variable:

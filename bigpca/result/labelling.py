@@ -13,15 +13,19 @@ from bigpca.errors import BigPCAError
 from bigpca.matrix import Labels
 
 FORMAT = "bigpca"
-FORMAT_VERSION = 1
+# A result has the lowest version that can hold it. A reader of version 1 would project without the steps of version 2.
+FORMAT_VERSION, FORMAT_WITH_STEPS = 1, 2
 
-_RESERVED = (
+# The features that entered the first step: their dimension, which were used, and which each fitted feature is.
+INPUT, USED, POSITION = "input_feature", "input_used", "input_position"
+
+RESERVED = (
     *("component", "components", "scores", "explained_variance", "explained_variance_ratio", "singular_values"),
     *("relative_error", "center", "scale", "feature_variance", "total_variance"),
 )
 
 
-def storable_names(names: Iterable[Any], reserved: Iterable[str] = _RESERVED) -> dict[Any, str]:
+def storable_names(names: Iterable[Any], reserved: Iterable[str] = RESERVED) -> dict[Any, str]:
     """Rename whatever a result uses itself, or Zarr cannot store.
 
     >>> storable_names(["scale", "Scale", "mg/l", "cell type"])
@@ -40,7 +44,7 @@ def storable_names(names: Iterable[Any], reserved: Iterable[str] = _RESERVED) ->
 class Labeller:
     """The dimensions and coordinates that a matrix's results have."""
 
-    def __init__(self, labels: Labels, reserved: Iterable[str] = _RESERVED) -> None:
+    def __init__(self, labels: Labels, reserved: Iterable[str] = RESERVED) -> None:
         dims = [labels.observation_dim, *labels.feature_sizes]
         names = storable_names([*dims, *labels.coords.variables], reserved)
         self.observation_dim, *self.feature_dims = (names[dim] for dim in dims)

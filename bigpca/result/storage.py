@@ -15,7 +15,7 @@ import zarr
 from bigpca.errors import BigPCAError, listing
 from bigpca.paths import PathLike, check_apart, existing_path, local_path, replacing
 from bigpca.result import encoding
-from bigpca.result.labelling import FORMAT, FORMAT_VERSION, check_result
+from bigpca.result.labelling import FORMAT, FORMAT_VERSION, FORMAT_WITH_STEPS, check_result
 from bigpca.result.stored_scores import IDENTITY, open_scores
 
 _CHUNK_BYTES = 2**21
@@ -63,9 +63,9 @@ def open_result(path: PathLike) -> xr.Dataset:
     metadata = _metadata(folder)
     if metadata is None:
         raise BigPCAError(f"{folder} is not a bigpca result. Give a folder written by bigpca.save, out= or --out.")
-    if (version := metadata["attributes"].get("format_version")) != FORMAT_VERSION:
+    if (version := metadata["attributes"].get("format_version")) not in (FORMAT_VERSION, FORMAT_WITH_STEPS):
         raise BigPCAError(
-            f"{folder} has format version {version}, and this bigpca reads version {FORMAT_VERSION}. Upgrade bigpca."
+            f"{folder} has format version {version}, and this bigpca reads up to {FORMAT_WITH_STEPS}. Upgrade bigpca."
         )
     try:
         _check_whole(folder)

@@ -1,6 +1,6 @@
 """What a solver is asked, and what it answers."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -23,29 +23,33 @@ class Wanted(NamedTuple):
 
 
 class Spectrum(NamedTuple):
-    """Leading squared singular values, largest first, with the singular vectors of the shorter side as columns."""
+    """Leading squared singular values, largest first, with the singular vectors of one side as columns."""
 
     squares: Array
     vectors: Array
-    diagonal: Array  # Of the cross product: each entry's own sum of squares.
+    diagonal: Array = np.empty(0)  # Of the cross product: each entry's own sum of squares.
+    errors: Array | None = None  # Of the squares, where an iteration has estimated them.
+    residuals: tuple[Array, Array] | None = None  # Of its vectors: rows, and their weights in each.
+
+    def leading(self, count: int) -> Self:
+        errors = None if self.errors is None else self.errors[:count]
+        residuals = self.residuals and (self.residuals[0], self.residuals[1][:, :count])
+        return type(self)(self.squares[:count], self.vectors[:, :count], self.diagonal, errors, residuals)
 
 
 class Solver(Protocol):
-    """``size`` is always the length of the matrix's shorter side."""
+    """One with a summary also has ``decompose(factor, wanted)``. ``size`` is the length of the side that tiles span."""
 
     name: str
-    summary: Any  # The class of `summaries` that the first pass folds.
+    summary: Any  # The class of `summaries` that the first pass folds; None for a solver that iterates.
     tile_copies: int  # How often the summary copies a tile to take it in.
     largest_size: int  # Past this, LAPACK's 32-bit indices overflow.
-
-    def decompose(self, factor: Any, wanted: Wanted) -> Spectrum:
-        """Decompose the summary, which may be destroyed."""
 
     def uncertainty(self, spectrum: Spectrum, total: float, precision: str, tiles: int) -> Array:
         """The likely absolute error of each square, given their true ``total`` and how the summary was made."""
 
     def workspace(self, size: int, count: int) -> int:
-        """Most bytes that ``decompose`` holds, the summary included."""
+        """Most bytes that finding the spectrum holds once the data is read, the summary included."""
 
 
 class Method(NamedTuple):
@@ -53,6 +57,10 @@ class Method(NamedTuple):
 
     solver: Solver
     precision: str
+
+    @property
+    def iterates(self) -> bool:
+        return self.solver.summary is None
 
     def __str__(self) -> str:
         return f"{self.solver.name} in {self.precision}"

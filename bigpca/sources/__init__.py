@@ -1,4 +1,4 @@
-"""Open whatever the user gave as data. Only tables are read here; of all else, just the metadata and labels."""
+"""Open whatever the user gave as data. Only text is read here; of all else, just the metadata and labels."""
 
 import os
 from collections.abc import Callable
@@ -10,12 +10,17 @@ from bigpca.errors import BigPCAError, listing
 from bigpca.matrix import Source, label_bytes
 from bigpca.options import Options
 from bigpca.paths import existing_path
-from bigpca.sources import csv_files, hdf5, netcdf, npy, zarr_stores
+from bigpca.sources import csv_files, hdf5, matrix_market, netcdf, npy, zarr_stores
 from bigpca.sources.objects import open_object
 from bigpca.sources.request import LABEL_COPIES, Request
+from bigpca.sources.sheets import join_metadata
+
+__all__ = ["join_metadata", "open_source"]
 
 _BY_SUFFIX: dict[str, Callable[[Path, Request], Source]] = {
-    suffix: module.open_path for module in (zarr_stores, netcdf, hdf5, npy, csv_files) for suffix in module.SUFFIXES
+    suffix: module.open_path
+    for module in (zarr_stores, netcdf, hdf5, matrix_market, npy, csv_files)
+    for suffix in module.SUFFIXES
 }
 
 
@@ -36,11 +41,14 @@ def open_source(data: Any, options: Options, memory: int) -> Source:
 
 def _open_path(name: str | os.PathLike[str], request: Request) -> Source:
     path = existing_path(name)
-    opener = zarr_stores.open_path if path.is_dir() else _BY_SUFFIX.get(path.suffix.lower())
+    opener = next((opener for suffix, opener in _BY_SUFFIX.items() if path.name.lower().endswith(suffix)), None)
+    if path.is_dir():
+        from_ranger = not zarr_stores.is_store(path) and matrix_market.matrices_in(path)
+        opener = matrix_market.open_folder if from_ranger else zarr_stores.open_path
     if opener is None:
         raise BigPCAError(
             f"Cannot tell the format of {path} from its name. "
-            f"Give a Zarr folder or a file that ends in {listing(_BY_SUFFIX, most=len(_BY_SUFFIX))}."
+            f"Give a Zarr or 10x folder, or a file that ends in {listing(_BY_SUFFIX, most=len(_BY_SUFFIX))}."
         )
     try:
         source = opener(path, request)

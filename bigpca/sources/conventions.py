@@ -54,8 +54,8 @@ class _Decoded(Store):
     def streams(self, box: tuple[int, ...]) -> bool:
         return self.source.streams(box)
 
-    def slabs(self, box: Box, rows: int | None) -> Iterator[Slab]:
-        return (Slab(part, self._decode(values)) for part, values in self.source.slabs(box, rows))
+    def slabs(self, box: Box, size: int | None) -> Iterator[Slab]:
+        return (Slab(part, self._decode(values)) for part, values in self.source.slabs(box, size))
 
     def footprint(self, slab: tuple[int, ...]) -> int:
         return self.source.footprint(slab) + 3 * self.size_of(slab)  # Masking and unpacking each make arrays.

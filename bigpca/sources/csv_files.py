@@ -11,10 +11,10 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 
-from bigpca.errors import BigPCAError, listing, warn
+from bigpca.errors import BigPCAError, warn
 from bigpca.matrix import Source
 from bigpca.sources.csv_layout import GAPS, Layout, LayoutError, find_layout
-from bigpca.sources.frames import from_frame
+from bigpca.sources.frames import from_frame, unique_names
 from bigpca.sources.request import Request
 from bigpca.stores import InMemory
 
@@ -41,7 +41,7 @@ def open_path(path: Path, request: Request) -> Source:
             f"Cannot read {path}: {str(error).strip()}. Give each row one cell for each column."
         ) from error
     source = from_frame(frame)
-    values = source.store.read_all()
+    values = source.store.read(source.store.whole)
     # The allocator may keep what the parser has freed.
     return replace(source, store=InMemory(values), held=parsing)
 
@@ -89,8 +89,12 @@ def _label(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     rows = rows if names is None else rows | (names != "").to_numpy()
     columns = columns if header is None else columns | (header != "")
     frame = frame if rows.all() and columns.all() else frame.iloc[rows, columns]
-    frame.index = pd.RangeIndex(len(frame)) if names is None else _unique(pd.Index(names[rows]), "row")
-    frame.columns = pd.RangeIndex(frame.shape[1]) if header is None else _unique(header[columns], "column")
+    frame.index = (
+        pd.RangeIndex(len(frame)) if names is None else unique_names(pd.Index(names[rows]), "The table", "row")
+    )
+    frame.columns = (
+        pd.RangeIndex(frame.shape[1]) if header is None else unique_names(header[columns], "The table", "column")
+    )
     return frame
 
 
@@ -103,19 +107,3 @@ def _without_total(frame: pd.DataFrame) -> pd.DataFrame:
         return frame
     warn(f"The table's last row, {name!r}, is the sum of the others, and was left out.")
     return frame.iloc[:-1]
-
-
-def _unique(names: pd.Index, noun: str) -> pd.Index:
-    """Number the repeats of a name: Pan, Pan-1, Pan-2."""
-    if names.is_unique:
-        return names
-    repeats = names.duplicated()
-    warn(f"The table repeats the {noun} names {listing(names[repeats].unique())}. Repeats end in -1, -2 and so on.")
-    unique, taken, numbers = list(names), set(names), dict.fromkeys(names, 0)
-    for position in repeats.nonzero()[0]:
-        name = unique[position]
-        while unique[position] in taken:
-            numbers[name] += 1
-            unique[position] = f"{name}-{numbers[name]}"
-        taken.add(unique[position])
-    return pd.Index(unique)

@@ -73,6 +73,18 @@ def find_layout(lines: Sequence[str], has_header: bool | None, has_names: bool |
     return Layout(separator, _decimal(body, separator), skip, width, header, left if has_names else None)
 
 
+def find_text_layout(lines: Sequence[str]) -> tuple[str, int]:
+    """For a table of any text with a header: its separator, and the lines before that header."""
+
+    def agreement(separator: str) -> tuple[bool, bool, int]:
+        ((width, rows),) = Counter(len(row.cells) for row in readings[separator]).most_common(1) or [(0, 0)]
+        return width > 1, separator != " ", rows  # Text often has spaces in it.
+
+    readings = {separator: _rows(lines, separator) for separator in _SEPARATORS}
+    rows = readings[separator := max(readings, key=agreement)]
+    return separator, rows[_after_titles(rows)].first_line if rows else 0
+
+
 def _rows(lines: Sequence[str], separator: str) -> list[_Row]:
     reader, rows, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), [], 0
     try:

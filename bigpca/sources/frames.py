@@ -7,7 +7,9 @@ import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
+from bigpca.errors import listing, warn
 from bigpca.matrix import Source
+from bigpca.matrix.annotations import free_name
 from bigpca.stores import Box, Grid, InMemory
 
 
@@ -39,22 +41,34 @@ def from_frame(frame: pd.DataFrame) -> Source:
         elif dtype.kind not in "iuf":
             column = frame.iloc[:, position]
             text[position] = _describe(column)
-            coords.coords[_free(str(column.name), coords)] = "axis_0", column.to_numpy()
+            coords.coords[free_name(str(column.name), coords)] = "axis_0", column.to_numpy()
             numbers.isetitem(position, np.zeros(len(frame), np.float32))
-    return Source(_Columns(numbers), coords=coords, text=text)
+    return Source(_Columns(numbers), coords=coords, text=text, is_table=True)
 
 
 def _with_labels(coords: xr.Dataset, index: pd.Index, dim: str) -> xr.Dataset:
     if isinstance(index, pd.MultiIndex):
         names = [f"{dim}_level_{level}" if name is None else str(name) for level, name in enumerate(index.names)]
-        index = index.set_names([_free(name, coords) for name in names])
+        index = index.set_names([free_name(name, coords) for name in names])
         return coords.assign_coords(xr.Coordinates.from_pandas_multiindex(index, dim))
     values: Any = index if isinstance(index.dtype, np.dtype) else index.to_numpy()
     return coords.assign_coords({dim: (dim, values)})
 
 
-def _free(name: str, coords: xr.Dataset) -> str:
-    return _free(f"{name}_", coords) if name in coords.variables else name
+def unique_names(names: pd.Index, holder: str, noun: str) -> pd.Index:
+    """Number the repeats of a name: Pan, Pan-1, Pan-2."""
+    if names.is_unique:
+        return names
+    repeats = names.duplicated()
+    warn(f"{holder} repeats the {noun} names {listing(names[repeats].unique())}. Repeats end in -1, -2 and so on.")
+    unique, taken, numbers = list(names), set(names), dict.fromkeys(names, 0)
+    for position in repeats.nonzero()[0]:
+        name = unique[position]
+        while unique[position] in taken:
+            numbers[name] += 1
+            unique[position] = f"{name}-{numbers[name]}"
+        taken.add(unique[position])
+    return pd.Index(unique)
 
 
 def _describe(column: pd.Series) -> str:

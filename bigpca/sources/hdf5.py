@@ -1,26 +1,26 @@
 """HDF5 files. Dimension labels and scales, where a dataset has them, become names and coordinates."""
 
 import math
-import zlib
 from pathlib import Path
 from typing import Any
 
 import numcodecs
 import numpy as np
 import xarray as xr
+from isal import isal_zlib
 
 from bigpca.blocks import Array
 from bigpca.errors import require
 from bigpca.matrix import Source
-from bigpca.sources import netcdf
+from bigpca.sources import annotated, netcdf, tenx
 from bigpca.sources.conventions import decoded
 from bigpca.sources.request import FILE_LIBRARY, Request
-from bigpca.stores import Box, Grid, Indexed, extent
+from bigpca.stores import Box, Grid, Indexed, Store, extent
 from bigpca.stores.grid import within
 
-SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
+SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".h5ad")
 _GZIP, _SHUFFLE = 1, 2  # HDF5's numbers for these filters.
-_WORTH_INFLATING = 2**13  # Elements in a chunk.
+_WORTH_INFLATING = 2**11  # Elements in a chunk.
 _CACHE = 2**23  # HDF5's own chunk cache.
 
 
@@ -29,6 +29,7 @@ class _Dataset:
 
     def __init__(self, path: Path, dataset: Any) -> None:
         self.path, self.name, self.shape, self.dtype = path, dataset.name, dataset.shape, dataset.dtype
+        self.chunks = dataset.chunks
         pipeline = dataset.id.get_create_plist()
         filters = [pipeline.get_filter(number)[0] for number in range(pipeline.get_nfilters())]
         large = dataset.chunks and math.prod(dataset.chunks) >= _WORTH_INFLATING
@@ -40,37 +41,38 @@ class _Dataset:
             if not self.inflate:
                 return dataset[box]
             values = np.empty(extent(box), self.dtype)
-            for _, chunk, shared in Grid.regular(self.shape, dataset.chunks).overlaps(box):
+            for _, chunk, shared in Grid.regular(self.shape, self.chunks).overlaps(box):
                 values[within(shared, box)] = self._chunk(dataset, chunk)[within(shared, chunk)]
             return values
 
     def _chunk(self, dataset: Any, chunk: Box) -> Array:
         """Inflate a chunk here: h5py would do it under a lock that all threads share."""
-        corner = tuple(span.start for span in chunk)
-        stored = dataset.id.get_chunk_info_by_coord(corner)
-        if not stored.size or stored.filter_mask:  # Never written, or not compressed after all.
+        try:
+            skipped_filters, stored = dataset.id.read_direct_chunk(tuple(span.start for span in chunk))
+        except (RuntimeError, OSError):  # It was never written; if it is damaged, h5py says so again.
             return dataset[chunk]
-        size = math.prod(dataset.chunks) * self.dtype.itemsize
-        raw = np.frombuffer(zlib.decompress(dataset.id.read_direct_chunk(corner)[1], bufsize=size), np.uint8)
+        if skipped_filters:
+            return dataset[chunk]
+        size = math.prod(self.chunks) * self.dtype.itemsize
+        raw = np.frombuffer(isal_zlib.decompress(stored, bufsize=size), np.uint8)
         raw = numcodecs.Shuffle(self.dtype.itemsize).decode(raw) if self.shuffled else raw
-        return raw.view(self.dtype).reshape(dataset.chunks)
+        return raw.view(self.dtype).reshape(self.chunks)
 
 
 def open_path(path: Path, request: Request) -> Source:
     with _open(path) as file:
         if "_NCProperties" in file.attrs:
             return netcdf.open_path(path, request)
-        request.refuse_anndata(file, path)
+        if annotated.holds_anndata(file, request, path):
+            return annotated.from_group(file, request, path, _store)
+        if tenx.matrix_groups(file):
+            return tenx.from_file(file, path, request, _store)
         nodes: dict[str, Any] = {}
         file.visititems(nodes.__setitem__)
         dataset = nodes[request.choose({name: node for name, node in nodes.items() if hasattr(node, "dtype")}, path)]
-        store = Indexed(
-            _Dataset(path, dataset), dataset.chunks, f"{path}:{dataset.name}", cache=_CACHE if dataset.chunks else 0
-        )
-        store.quick = True
         names = tuple(dim.label for dim in dataset.dims)
         source = Source(
-            decoded(store, dataset.attrs),
+            decoded(_store(dataset), dataset.attrs),
             names if all(names) and len(set(names)) == len(names) else None,
             held=FILE_LIBRARY,
         )
@@ -80,6 +82,21 @@ def open_path(path: Path, request: Request) -> Source:
                     name, scale.asstr("utf-8")[:] if scale.dtype.kind in "SO" else scale[:]
                 )
         return source
+
+
+def store_of_node(node: Any) -> Store:
+    """An open dataset, or a sparse matrix's group. Tasks open its file again by path."""
+    return _store(node) if hasattr(node, "dtype") else annotated.sparse_store(node, _store, node.file.filename)
+
+
+def _store(dataset: Any, gapless: bool = False) -> Store:
+    path = Path(dataset.file.filename).absolute()
+    values = _Dataset(path, dataset)
+    store = Indexed(
+        values, dataset.chunks, f"{path}:{dataset.name}", _CACHE if dataset.chunks and not values.inflate else 0
+    )
+    store.quick = True
+    return store
 
 
 def _open(path: Path) -> Any:

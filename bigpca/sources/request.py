@@ -46,11 +46,3 @@ class Request(NamedTuple):
         """Refuse ``array=`` where there is nothing to choose."""
         if self.array is not None:
             raise BigPCAError(f"array={self.array!r} was given, but {holder} is a single array. Leave array= out.")
-
-    def refuse_anndata(self, members: Any, holder: object) -> None:
-        """AnnData's arrays would lose their names, and the only dense one may be an embedding."""
-        if self.array is None and "obs" in members and "var" in members:
-            raise BigPCAError(
-                f"{holder} is an AnnData store, whose labels bigpca does not read. "
-                'Pass adata.to_df(), or array="X" if X is dense.'
-            )

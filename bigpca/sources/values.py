@@ -1,21 +1,41 @@
-"""Bare NumPy and Dask arrays."""
+"""Bare NumPy, SciPy sparse and Dask arrays."""
 
+import math
 import mmap
 from pathlib import Path
 from typing import Any
 
 import dask.array as da
 import numpy as np
+import scipy.sparse
 import zarr
 from dask.task_spec import DataNode
 from zarr.storage import ZipStore
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError
-from bigpca.stores import Computed, InMemory, Masked, RawFile, Store, local_folder, zarr_store
+from bigpca.stores import (
+    Compressed,
+    Computed,
+    ComputedSparse,
+    InMemory,
+    Masked,
+    RawFile,
+    Store,
+    local_folder,
+    zarr_store,
+)
+from bigpca.stores.computed import sound
+
+_SMALL = 2**24  # Elements. However full its blocks are, a guess at a quarter leaves the plan enough room.
 
 
-def store_of(values: Array | da.Array) -> Store:
+def store_of(values: Any) -> Store:
+    if scipy.sparse.issparse(values):
+        if values.ndim != 2:
+            raise BigPCAError(f"The sparse array has shape {values.shape}. Give one of observations by features.")
+        name = "the data"
+        return Compressed.of_scipy(values if values.format in ("csr", "csc") else sound(values, name).tocsr(), name)
     if isinstance(values, np.ma.MaskedArray):
         return Masked(values)
     if isinstance(values, np.ndarray):
@@ -34,7 +54,21 @@ def store_of(values: Array | da.Array) -> Store:
             ) from error
     if isinstance(values._meta, np.ma.MaskedArray) and values.dtype.kind in "biu":
         values = values.astype(np.float64)  # Masked entries will be NaN.
-    return Computed(values)
+    sparse = scipy.sparse.issparse(values._meta) and values.ndim == 2 and values.size
+    return ComputedSparse(values, _density(values)) if sparse else Computed(values)
+
+
+def _density(values: da.Array) -> float:
+    """The share of entries that are stored, going by the largest block."""
+    if values.size <= _SMALL:
+        return 0.25
+    try:
+        block = values.blocks[tuple(int(np.argmax(lengths)) for lengths in values.chunks)].to_delayed().item().compute()
+    except Exception as error:
+        raise BigPCAError(
+            f"Cannot compute a block of the Dask array: {error!r}. Check what it is made from."
+        ) from error
+    return max(block.size, block.shape[0]) / math.prod(block.shape)
 
 
 def files_behind(values: Any) -> tuple[Path, ...]:

@@ -11,6 +11,7 @@ from zarr.storage import LocalStore, ZipStore
 
 from bigpca.errors import BigPCAError
 from bigpca.matrix import Source
+from bigpca.sources import annotated
 from bigpca.sources.conventions import decoded, named_in
 from bigpca.sources.request import Request
 from bigpca.sources.values import files_behind
@@ -21,11 +22,15 @@ SUFFIXES = (".zip",)
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 
+def is_store(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _METADATA)
+
+
 def open_path(path: Path, request: Request) -> Source:
     if path.is_file():
         store: Any = ZipStore(path, mode="r")
         inside = _root_of_zip(path)
-    elif any((path.parent / name).exists() for name in _METADATA):
+    elif is_store(path.parent):
         store, inside = LocalStore(path.parent, read_only=True), path.name  # Its coordinates are its siblings.
     else:
         store, inside = LocalStore(path, read_only=True), ""
@@ -43,8 +48,12 @@ def from_node(node: zarr.Array[Any] | zarr.Group, request: Request) -> Source:
     if isinstance(node, zarr.Array):
         request.single(holder)
         array = node
+    elif annotated.is_sparse_group(node):
+        request.single(holder)
+        return Source(annotated.sparse_store(node, zarr_store, holder), paths=files_behind(node))
+    elif annotated.holds_anndata(node, request, holder):
+        return replace(annotated.from_group(node, request, holder, zarr_store), paths=files_behind(node))
     else:
-        request.refuse_anndata(node, holder)
         arrays = {name: member for name, member in node.members(max_depth=None) if isinstance(member, zarr.Array)}
         beside = set(named_in(node.attrs, "coordinates")) | {
             str(PurePosixPath(name).with_name(other))

@@ -1,19 +1,15 @@
-"""Copies of a store that make later reads cheap: in memory, or in temporary files."""
+"""Copies of a dense store that make later reads cheap: in memory, or in temporary files."""
 
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-import dask
 import numpy as np
 
 from bigpca.blocks import Array
-from bigpca.errors import BigPCAError, size_text
 from bigpca.stores.base import Slab, Store
+from bigpca.stores.folders import Folder
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
 from bigpca.stores.memory import InMemory
 from bigpca.stores.raw import read_box
@@ -62,13 +58,13 @@ class Keeping(Store):
     def footprint(self, slab: Shape) -> int:
         return self.source.footprint(slab)
 
-    def slabs(self, box: Box, rows: int | None) -> Iterator[Slab]:
+    def slabs(self, box: Box, size: int | None) -> Iterator[Slab]:
         key = tuple((span.start, span.stop) for span in box)
         if self._whole or key in self._boxes:
-            yield from (Slab(part, self._copy.read(part)) for part in self.source.cut(box, rows))
+            yield from (Slab(part, self._copy.read(part)) for part in self.source.cut(box, size))
             return
         started = perf_counter()
-        for slab in self.source.slabs(box, rows):
+        for slab in self.source.slabs(box, size):
             if self._worthwhile:
                 read = perf_counter()
                 self._copy.write(slab)
@@ -85,58 +81,35 @@ class Keeping(Store):
 class Scratch(Store):
     """A temporary copy on disk, written in the boxes of one grid and read in any others.
 
-    Each box has a file, so that no two tasks write to one. The files go when the object that
-    created the folder does, or when Python exits.
+    Each box has a file, so that no two tasks write to one.
     """
 
     def __init__(self, grid: Grid, dtype: np.dtype[Any]) -> None:
         self.files, self.grid, self.dtype = grid, Grid.regular(grid.shape), dtype
 
     def create(self) -> None:
-        parent, size = (
-            Path(dask.config.get("temporary-directory", None) or tempfile.gettempdir()),
-            self.size_of(self.shape),
-        )
-        try:
-            if (free := shutil.disk_usage(parent).free) < size:
-                raise OSError(f"only {size_text(free)} is free")
-            self.folder = Path(tempfile.mkdtemp(prefix="bigpca-", dir=parent)).absolute()
-        except OSError as error:
-            raise self._failure(parent, error) from error
-        self.remove = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        self.folder = Folder(self.nbytes)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "remove"}
+    def remove(self) -> None:
+        self.folder.remove()
 
     def write(self, slab: Slab) -> None:
-        """Store a whole box, or the next rows of one."""
-        (part,) = self.files.overlaps(slab.box)
-        first = slab.box[0].start - part.chunk[0].start
-        try:
-            with self._path(part.key).open("r+b" if first else "wb") as file:
-                file.seek(self.size_of((first, *extent(part.chunk)[1:])))
-                file.write(np.ascontiguousarray(slab.values, self.dtype).reshape(-1).view(np.uint8).data)
-        except OSError as error:
-            raise self._failure(self.folder.parent, error) from error
+        """Store whole boxes, or the next rows of some."""
+        for key, chunk, shared in self.files.overlaps(slab.box):
+            first, values = shared[0].start - chunk[0].start, slab.values[within(shared, slab.box)]
+            with self.folder.reporting(), self._path(key).open("r+b" if first else "wb") as file:
+                file.seek(self.size_of((first, *extent(chunk)[1:])))
+                file.write(np.ascontiguousarray(values, self.dtype).reshape(-1).view(np.uint8).data)
 
     def read(self, box: Box) -> Array:
         values = self.empty(box)
-        try:
+        with self.folder.reporting():
             for key, chunk, shared in self.files.overlaps(box):
                 read_box(self._path(key), 0, extent(chunk), within(shared, chunk), values[within(shared, box)])
-        except (OSError, EOFError) as error:
-            raise self._failure(self.folder.parent, error) from error
         return values
 
     def footprint(self, slab: Shape) -> int:
         return self.size_of(slab) + min(self.size_of(slab), self.size_of(self.files.largest))
 
     def _path(self, key: Shape) -> Path:
-        return self.folder / ".".join(map(str, key))
-
-    def _failure(self, parent: Path, cause: Exception) -> BigPCAError:
-        return BigPCAError(
-            f"The data's chunks run across the way it must be read, so it needs a temporary copy of "
-            f"{size_text(self.size_of(self.shape))} in {parent}, which failed: {cause}. Set DASK_TEMPORARY_DIRECTORY "
-            "to a folder that has room and that every worker sees, or raise memory=."
-        )
+        return self.folder.path / ".".join(map(str, key))

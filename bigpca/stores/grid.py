@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise, product
 from typing import NamedTuple, Self
 
@@ -17,6 +17,21 @@ def extent(box: Box) -> Shape:
 def within(box: Box, outer: Box) -> Box:
     """The box, counted from the corner of another."""
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
+
+
+def band(shape: Shape, axis: int, span: slice) -> Box:
+    """The box that covers a span of one axis, and all of the others."""
+    return tuple(span if other == axis else slice(0, n) for other, n in enumerate(shape))
+
+
+def runs(boxes: Iterable[Box]) -> list[Box]:
+    """Join the bands that follow on from each other."""
+    joined: list[Box] = []
+    for box in boxes:
+        if joined and any(a.stop == b.start for a, b in zip(joined[-1], box, strict=True)):
+            box = tuple(slice(a.start, b.stop) for a, b in zip(joined.pop(), box, strict=True))
+        joined.append(box)
+    return joined
 
 
 class Overlap(NamedTuple):
@@ -44,6 +59,11 @@ class Grid(NamedTuple):
         """Chunks of the listed lengths, less the empty ones."""
         starts = (tuple(accumulate(filter(None, lengths), initial=0))[:-1] for lengths in chunks)
         return cls(tuple(map(sum, chunks)), tuple(starts))
+
+    @classmethod
+    def bands(cls, shape: Shape, axis: int, starts: Sequence[int]) -> Self:
+        """Chunks that are cut along one axis alone."""
+        return cls(tuple(shape), tuple(tuple(starts) if other == axis else (0,) for other in range(len(shape))))
 
     @property
     def largest(self) -> Shape:
@@ -78,6 +98,13 @@ class Grid(NamedTuple):
 
     def boxes(self) -> Iterator[Box]:
         return map(self.box, product(*(range(len(starts)) for starts in self.starts)))
+
+    def covering(self, axis: int, span: slice, chunks: int) -> Iterator[Box]:
+        """Bands of so many whole chunks each, which together cover a span of one axis."""
+        starts = self.starts[axis]
+        first, last = bisect_right(starts, span.start) - 1, bisect_left(starts, span.stop)
+        edges = (*starts[first:last:chunks], starts[last] if last < len(starts) else self.shape[axis])
+        return (band(self.shape, axis, slice(*ends)) for ends in pairwise(edges))
 
     def overlaps(self, box: Box) -> Iterator[Overlap]:
         """The chunks that a box touches, in C order."""

@@ -6,8 +6,10 @@ pages takes as long as decoding. Layouts that cannot be streamed are left to it.
 
 import gzip
 import io
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -15,6 +17,7 @@ import numcodecs
 import numpy as np
 import zarr
 import zstandard
+from numcodecs.checksum32 import CRC32C
 from zarr.storage import FsspecStore, LocalStore
 
 from bigpca.blocks import Array
@@ -22,6 +25,9 @@ from bigpca.stores.base import Slab, Store, retained, unreadable
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
 from bigpca.stores.indexed import Indexed
 from bigpca.stores.raw import read_exactly
+
+_LEFT_OUT = 2**64 - 1
+_LONG = 64
 
 
 def _zstd(file: BinaryIO) -> Any:
@@ -49,11 +55,11 @@ _CODECS = {
 }
 
 
-def zarr_store(array: zarr.Array[Any]) -> Store:
-    """The quickest way to read a Zarr array."""
+def zarr_store(array: zarr.Array[Any], gapless: bool = False) -> Store:
+    """The quickest way to read a Zarr array. A ``gapless`` one has no long stretch of zeros, and so omits no chunk."""
     layout = _plain_layout(array.metadata.to_dict())
     if (folder := local_folder(array)) and layout is not None and layout[0] in _CODECS:
-        return ChunkFiles(array, folder, *layout)
+        return ChunkFiles(array, folder, *layout, gapless)
     return _ZarrIndexed(array, array.chunks, str(array.store_path).removeprefix("file://"))
 
 
@@ -73,11 +79,30 @@ def _plain_layout(metadata: dict[str, Any]) -> tuple[str, str] | None:
         if metadata["order"] != "C" or metadata["filters"]:
             return None
         return (metadata["compressor"] or {"id": ""})["id"], metadata["dtype"][0]
-    serializer, *compressors = metadata["codecs"]
+    sharding = _sharding(metadata)
+    if sharding and [codec["name"] for codec in sharding["index_codecs"]] != ["bytes", "crc32c"]:
+        return None
+    serializer, *compressors = (sharding or metadata)["codecs"]
     if serializer["name"] != "bytes" or len(compressors) > 1 or metadata.get("storage_transformers"):
         return None
     big = serializer.get("configuration", {}).get("endian") == "big"
     return compressors[0]["name"] if compressors else "", ">" if big else "<"
+
+
+def _sharding(metadata: dict[str, Any]) -> dict[str, Any] | None:
+    """The settings of the sharding codec, if that is the only one."""
+    codecs = metadata.get("codecs", ())
+    return codecs[0]["configuration"] if [codec["name"] for codec in codecs] == ["sharding_indexed"] else None
+
+
+@contextmanager
+def _reporting(part: str, folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # Each codec has error types of its own.
+        raise unreadable(part, folder, error) from error
 
 
 class _ZarrIndexed(Indexed):
@@ -90,14 +115,16 @@ class _ZarrIndexed(Indexed):
 
 
 class ChunkFiles(Store):
-    """A Zarr array in a local folder, with one file for each chunk."""
+    """A Zarr array in a local folder, with one file for each chunk or shard."""
 
     quick = True
 
-    def __init__(self, array: zarr.Array[Any], folder: Path, compressor: str, byte_order: Any) -> None:
-        self.folder = folder
+    def __init__(self, array: zarr.Array[Any], folder: Path, compressor: str, byte_order: Any, gapless: bool) -> None:
+        self.folder, self.gapless = folder, gapless
         self.metadata, self.compressor, self.chunk = array.metadata, compressor, array.chunks
         self.grid, self.dtype = Grid.regular(array.shape, array.chunks), array.dtype.newbyteorder(byte_order)
+        self.sharding = _sharding(array.metadata.to_dict())
+        self.per_file = tuple(n // step for n, step in zip(array.shards or self.chunk, self.chunk, strict=True))
 
     def streams(self, box: Shape) -> bool:
         return box == self.grid.largest
@@ -109,6 +136,7 @@ class ChunkFiles(Store):
             self.size_of(slab)
             + (padded if slab[1:] != self.chunk[1:] else 0)
             + codec.footprint(self.size_of(self.chunk))
+            + (self.size_of(self.chunk) if self.sharding else 0)
         )
 
     def read(self, box: Box) -> Array:
@@ -118,11 +146,11 @@ class ChunkFiles(Store):
                 fill(values[within(chunk, box)])
         return values
 
-    def slabs(self, box: Box, rows: int | None) -> Iterator[Slab]:
-        if rows is None:
-            yield from super().slabs(box, rows)
+    def slabs(self, box: Box, size: int | None) -> Iterator[Slab]:
+        if size is None:
+            yield from super().slabs(box, size)
             return
-        (part,), boxes = self.grid.overlaps(box), self.cut(box, rows)
+        (part,), boxes = self.grid.overlaps(box), self.cut(box, size)
         buffer = self.empty(boxes[0])
         with self._stream(part.key) as fill:
             for slab in boxes:
@@ -130,30 +158,70 @@ class ChunkFiles(Store):
                 yield Slab(slab, values)
 
     @contextmanager
+    def in_order(self, span: slice, size: int) -> Iterator[Callable[[Array], None]]:
+        (step,), position = self.chunk, span.start - span.start % self.chunk[0]
+        chunk: Any = None
+
+        def fill(out: Array) -> None:
+            nonlocal position, chunk
+            while len(out):
+                if position % step == 0:
+                    stack.close()
+                    chunk = stack.enter_context(self._stream((position // step,)))
+                count = min(len(out), step - position % step)
+                chunk(out[:count])
+                out, position = out[count:], position + count
+
+        with ExitStack() as stack:
+            while position < span.start < span.stop:
+                fill(np.empty(min(size, span.start - position), self.dtype))
+            yield fill
+
+    @contextmanager
     def _stream(self, key: Shape) -> Iterator[Callable[[Array], None]]:
         """Open a chunk, and give a function that fills an array with its next rows."""
-        name, codec = self.metadata.encode_chunk_key(key), _CODECS[self.compressor]
-        try:
-            with ExitStack() as stack:
-                if not (self.folder / name).exists():
-                    self.folder.stat()  # Zarr omits chunks that hold only the fill value; a lost store is an error.
-                    yield lambda out: out.fill(self.metadata.fill_value or 0)
-                    return
-                stream = stack.enter_context(codec.open(stack.enter_context((self.folder / name).open("rb"))))
-                yield lambda out: self._fill(stream, out)
-                # Reading to the end checks the length, and the checksum if there is one.
+        file_key, place = zip(*map(divmod, key, self.per_file), strict=True)
+        name, codec = self.metadata.encode_chunk_key(file_key), _CODECS[self.compressor]
+        reporting = partial(_reporting, f"chunk {name}", self.folder)
+
+        def fill(out: Array) -> None:
+            with reporting():
+                self._fill(stream, out)
+
+        with ExitStack() as stack:
+            with reporting():
+                file = stack.enter_context(path.open("rb")) if (path := self.folder / name).exists() else None
+                stored = self._in_shard(file, place) if file and self.sharding else file
+                stream = None if stored is None else stack.enter_context(codec.open(stored))
+                self.folder.stat()  # Zarr omits chunks that hold only the fill value; a lost store is an error.
+                if stream is None and self.gapless and math.prod(extent(self.grid.box(key))) >= _LONG:
+                    raise FileNotFoundError("it is absent")
+            if stream is None:
+                yield lambda out: out.fill(self.metadata.fill_value or 0)
+                return
+            yield fill
+            with reporting():  # Reading to the end checks the length, and the checksum if there is one.
                 while stream.read(2**20):
                     pass
                 if stream.tell() != self.size_of(self.chunk):
                     raise EOFError(f"it holds {stream.tell():,} bytes of values, not {self.size_of(self.chunk):,}")
-        except MemoryError:
-            raise
-        except Exception as error:  # Each codec has error types of its own.
-            raise unreadable(f"chunk {name}", self.folder, error) from error
+
+    def _in_shard(self, file: BinaryIO, place: Shape) -> BinaryIO | None:
+        """A chunk's bytes, which the shard's index locates, unless it was left out."""
+        assert self.sharding is not None
+        length, end = 16 * math.prod(self.per_file) + 4, file.seek(0, io.SEEK_END)
+        file.seek(0 if self.sharding.get("index_location") == "start" else end - length)
+        big = self.sharding["index_codecs"][0].get("configuration", {}).get("endian") == "big"
+        index = np.frombuffer(CRC32C().decode(file.read(length)), ">u8" if big else "<u8").reshape(*self.per_file, 2)
+        offset, size = index[place].tolist()
+        if size == _LEFT_OUT:
+            return None
+        file.seek(offset)
+        return io.BytesIO(file.read(min(size, end)))
 
     def _fill(self, stream: Any, out: Array) -> None:
         # Chunks at the edges are stored padded to the full shape.
-        direct = out.shape[1:] == self.chunk[1:] and out.flags.c_contiguous
+        direct = out.shape[1:] == self.chunk[1:] and out.flags.c_contiguous and out.dtype == self.dtype
         rows = out if direct else np.empty((len(out), *self.chunk[1:]), self.dtype)
         read_exactly(stream, rows)
         if not direct:

@@ -1,0 +1,150 @@
+"""Products of dense or sparse tiles with a few vectors, and cross products of sparse tiles."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bigpca.blocks import Array, lanes, lapack, sparse_kernels
+from bigpca.blocks.sparse import Sparse, Splitter
+
+_FULL_FOR_BLAS = 0.17  # The share of stored entries above which BLAS multiplies a column sooner than a loop.
+_FLOAT32_LINES = 4096  # Summed in float32 before the sum moves to float64.
+
+
+class Shifted(NamedTuple):
+    """Sparse lines, each less its own ``shift`` at every position, stored or not."""
+
+    lines: Sparse
+    shift: Array
+
+
+Lines = Array | Sparse | Shifted
+
+
+def _zero_panels(length: int, count: int, dtype: Any) -> Array:
+    """Vectors in groups that fill a cache line, and start on one: shape (groups, length, vectors in a group)."""
+    lane = lanes.BYTES // np.dtype(dtype).itemsize
+    shape = -(-count // lane), length, lane
+    memory = np.zeros(math.prod(shape) + lane, dtype)
+    start = -memory.ctypes.data % lanes.BYTES // memory.itemsize
+    return memory[start : start + math.prod(shape)].reshape(shape)
+
+
+def _columns(panels: Array, count: int) -> Iterable[tuple[slice, Array]]:
+    lane = panels.shape[2]
+    return ((slice(i * lane, (i + 1) * lane), panel[:, : count - i * lane]) for i, panel in enumerate(panels))
+
+
+class Basis:
+    """Vectors, as columns, laid out for the kinds of tile that they will meet."""
+
+    def __init__(self, vectors: Array, dtype: Any, dense: bool = True, sparse: bool = False) -> None:
+        (self.length, self.count), self.dtype = vectors.shape, np.dtype(dtype)
+        if dense:
+            self._matrix = vectors.astype(dtype, copy=False)
+        if sparse:
+            self._panels, self._sums = _zero_panels(self.length, self.count, dtype), vectors.sum(axis=0)
+            for columns, panel in _columns(self._panels, self.count):
+                panel[...] = vectors[:, columns]
+
+    def times(self, tile: Lines) -> Array:
+        """``tile @ vectors``."""
+        if isinstance(tile, Shifted):
+            product = self.times(tile.lines)
+            product -= np.outer(tile.shift, self._sums)
+            return product
+        if not isinstance(tile, Sparse):
+            return tile @ self._matrix
+        out = np.empty((len(tile), len(self._panels) * self._panels.shape[2]), self.dtype)
+        sparse_kernels.gather(*tile.arrays, self._panels, out)
+        return np.ascontiguousarray(out[:, : self.count])
+
+
+class TransposedSum:
+    """The sum of ``tile.T @ rows`` over tiles: multiplied in ``dtype``, and summed in float64."""
+
+    def __init__(self, length: int, count: int, dtype: Any) -> None:
+        self._total, self._dtype, self._shifted = np.zeros((length, count)), np.dtype(dtype), np.zeros(count)
+        self._panels: Array | None = None
+        self._lines = 0
+
+    def add(self, tile: Lines, rows: Array) -> None:
+        if isinstance(tile, Shifted):
+            self._shifted += tile.shift @ rows
+            tile = tile.lines
+        if not isinstance(tile, Sparse):
+            self._total += tile.T @ rows
+            return
+        if self._panels is None:
+            self._panels = _zero_panels(*self._total.shape, self._dtype)
+        padded = np.ascontiguousarray(rows, self._dtype)
+        if spare := -rows.shape[1] % self._panels.shape[2]:
+            padded = np.hstack([padded, np.zeros((len(rows), spare), self._dtype)])
+        sparse_kernels.scatter(*tile.arrays, padded, self._panels)
+        self._lines += len(tile)
+        if self._dtype == np.float32 and self._lines >= _FLOAT32_LINES:
+            self._flush()
+
+    def total(self) -> Array:
+        self._flush()
+        self._total -= self._shifted
+        return self._total
+
+    def _flush(self) -> None:
+        if self._panels is not None and self._lines:
+            for columns, panel in _columns(self._panels, self._total.shape[1]):
+                self._total[:, columns] += panel
+            self._panels.fill(0)
+        self._lines = 0
+
+
+class ShiftedCrossProduct:
+    """Adds the cross products of shifted tiles to the lower triangle of a Fortran-ordered total."""
+
+    def __init__(self, total: Array) -> None:
+        self._total, self._edge = total, np.zeros(len(total))
+
+    def add(self, tile: Shifted) -> None:
+        sparse_kernels.add_pairs(*tile.lines.arrays, self._total.T)
+        self._edge += tile.shift @ tile.shift / 2 - tile.lines.scaled(tile.shift).column_sums()
+
+    def finish(self) -> None:
+        sparse_kernels.fold_to_upper(self._total.T)
+        self._total += self._edge
+        self._total += self._edge[:, None]
+
+
+def _fullest(tile: Sparse) -> Array:
+    """Flags the columns for BLAS, in a number that fills whole cache lines."""
+    counts = np.bincount(tile.indices, minlength=tile.width)
+    number, lane = int((counts > _FULL_FOR_BLAS * len(tile)).sum()), lanes.BYTES // 8
+    return np.isin(np.arange(tile.width), np.argsort(-counts, kind="stable")[: -(-number // lane) * lane])
+
+
+def sparse_cross_product(tiles: Iterable[Sparse], size: int) -> tuple[Array, Array]:
+    """The cross product of rows less an origin, as a Fortran-ordered lower triangle, and that origin.
+
+    The columns that are fullest in the first tile go through BLAS, less their mean there. The others
+    are mostly zero, so their squares cannot dwarf their variance.
+    """
+    total, origin, splitter = np.zeros((size, size), order="F"), np.zeros(size), None
+    for tile in tiles:
+        if splitter is None:
+            splitter = Splitter(_fullest(tile))
+            full = splitter.full.chosen
+            origin[full] = tile.column_sums()[full] / len(tile)
+            corner, sides = np.zeros((len(full),) * 2, order="F"), TransposedSum(size, len(full), np.float64)
+        light, pieces = splitter(tile)
+        sparse_kernels.add_pairs(*light.arrays, total.T)
+        for dense, rest in pieces if len(full) else ():
+            dense -= origin[full]
+            lapack.cross_product(dense, corner, add=True)
+            sides.add(rest, dense)
+    if splitter is not None:
+        columns = sides.total()
+        columns[full] = corner
+        total[:, full] = columns
+        sparse_kernels.fold_to_upper(total.T)
+    return total, origin

@@ -1,0 +1,107 @@
+"""Fit the steps, one after another, and give the matrix that applies them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bigpca.errors import BigPCAError
+from bigpca.matrix import Matrix
+from bigpca.options import Options
+from bigpca.passes.opening import Session
+from bigpca.planning import Planner
+from bigpca.result.steps import as_json
+from bigpca.steps import Data, FilterCells, FilterGenes, Step
+from bigpca.steps.chain import Applied, check_annotations
+from bigpca.steps.clipping import Clip
+
+_SOLVER_PASSES = 8  # Where the solver keeps no copy of its own, as many as Krylov might make.
+
+
+class Prepared(NamedTuple):
+    """``reads`` counts those of the input so far. Once it is ``copied``, there will be no more."""
+
+    matrix: Matrix
+    applied: Sequence[Applied] = ()
+    reads: int = 0
+    copied: bool = False
+    peak: int = 0  # Of the passes that fit the steps.
+
+
+def steps_of(options: Options) -> list[Step]:
+    given = options.steps
+    steps = [given] if isinstance(given, Step | str | type) else [] if given is None else given
+    if not isinstance(steps, list | tuple) or not all(isinstance(step, Step) for step in steps):
+        raise BigPCAError(
+            f"steps={given!r} is not valid. Give instances from bigpca.steps, as in [Normalize(1e4), Log1p()]."
+        )
+    for step in steps:
+        as_json(step, step.parameters())
+    return [
+        *steps,
+        *([] if options.clip is None else [Clip(options.clip, options.center, options.scale, options.ddof)]),
+    ]
+
+
+def prepare(session: Session, matrix: Matrix, steps: Sequence[Step]) -> Prepared:
+    if not steps:
+        return Prepared(matrix)
+    Planner(matrix, session.options, session.engine.resources)  # It refuses what no step could mend.
+    return _prepare(session, matrix, steps, _room(session, matrix, steps))
+
+
+def _room(session: Session, matrix: Matrix, steps: Sequence[Step]) -> int:
+    """The memory that the solver is expected to leave. A job that cannot fit is refused here, before any read."""
+    foreign = any(step.passes and not type(step).__module__.startswith("bigpca.") for step in steps)
+    filtered, expected = any(isinstance(step, FilterCells | FilterGenes) for step in steps), None
+    with session.forecasting() as forecast:
+        try:
+            expected = _prepare(forecast, matrix, steps, 0).matrix
+            planner = Planner(expected, session.options, session.engine.resources)
+            plan = planner.first(planner.methods())
+        except BigPCAError:
+            if foreign or (filtered and expected is not None):
+                return 0  # What the steps really leave may be fine.
+            raise
+    return plan.memory - (plan.peak - plan.route.allowance)
+
+
+def _prepare(session: Session, matrix: Matrix, steps: Sequence[Step], room: int) -> Prepared:
+    """``room`` is the memory that copies of the data may hold."""
+    source, passes = matrix, _passes(matrix, steps)
+    if any(step.passes or step.changes_values for step in steps):
+        source = session.by_rows(matrix, passes, room // 2)
+    copied = source.store is not matrix.store
+    every = np.ones(matrix.shape[1], bool)
+    data, applied, reads = Data(source, np.flatnonzero(every), every, partial(session.fold_rows, "")), [], int(copied)
+    for number, step in enumerate(steps):
+        if _worth_staging(data, steps[number:]):
+            narrow = data.matrix()
+            staged = session.by_rows(narrow, _passes(narrow, steps[number:]), room - (source.held - matrix.held))
+            if staged.store is not narrow.store:
+                data = Data(staged, np.flatnonzero(data.alive), data.alive, data.run)
+                reads, copied = reads + (not copied), True
+        if session.forecast and step.passes:
+            session.route_for_step(data.matrix(), 64 * data.shape[1], 32 * data.shape[0])
+        if not session.forecast:
+            check_annotations(step, data.source.labels)
+        data = replace(data, run=partial(session.fold_rows, step.name))
+        data = data.after(step, step.forecast(data) if session.forecast else step.fit(data))
+        applied.append(data.applied[-1])
+        reads += 0 if copied else step.passes
+    return Prepared(data.matrix(), applied, reads, copied, session.peak)
+
+
+def _passes(matrix: Matrix, steps: Sequence[Step]) -> int:
+    """How often the matrix will be read, before some narrower copy takes over."""
+    densified = matrix.sparsity and any(step.changes_values and not step.keeps_zeros for step in steps)
+    return sum(step.passes for step in steps) + (_SOLVER_PASSES if densified else 1)
+
+
+def _worth_staging(data: Data, steps: Sequence[Step]) -> bool:
+    """Whether the features are now chosen, and few, and the next step would read all the others again for them."""
+    step, narrow = steps[0], 2 * data.shape[1] <= data.source.shape[1]
+    costly = step.passes or (step.changes_values and not step.keeps_zeros)
+    return bool(narrow and costly and not any(later.selects for later in steps) and data.matrix().store.keepable)

@@ -1,0 +1,121 @@
+"""AnnData, as an object or in its HDF5 and Zarr layout. Only ``obs``, ``var`` and the pointers are read here."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from bigpca.errors import BigPCAError, listing, require
+from bigpca.matrix import Source
+from bigpca.matrix.annotations import as_variable, free_name
+from bigpca.sources.request import FILE_LIBRARY, Request
+from bigpca.stores import Compressed, Store
+
+# Makes a store of an HDF5 dataset or a Zarr array. True says that an absent chunk is damage.
+OpenArray = Callable[[Any, bool], Store]
+
+_FORMS = {"csr_matrix": 0, "csc_matrix": 1}
+_NAME_BYTES, _CELL_BYTES = 200, 16
+
+
+def holds_anndata(group: Any, request: Request, holder: object) -> bool:
+    """Whether a group is AnnData's, and the array asked for is one that has its labels."""
+    if "obs" not in group or "var" not in group:
+        return False
+    if request.array is None and getattr(getattr(group["obs"], "dtype", None), "names", None):
+        raise BigPCAError(
+            f"{holder} has the layout of anndata 0.6 or older. Pass anndata.read_h5ad(path), or write that out again."
+        )
+    elsewhere = str(request.array).strip("/").startswith(("uns/", "obsp/", "varm/", "varp/"))
+    return not hasattr(group["obs"], "dtype") and not elsewhere
+
+
+def is_sparse_group(node: Any) -> bool:
+    return node.attrs.get("encoding-type") in _FORMS
+
+
+def sparse_store(group: Any, open_array: OpenArray, name: object) -> Store:
+    shape, pointers = tuple(map(int, group.attrs["shape"])), open_array(group["indptr"], False)
+    indices, data = open_array(group["indices"], True), open_array(group["data"], True)
+    return Compressed(shape, _FORMS[group.attrs["encoding-type"]], pointers.read(pointers.whole), indices, data, name)
+
+
+def from_group(group: Any, request: Request, holder: object, open_array: OpenArray) -> Source:
+    read = require("anndata.io", "single-cell", "Reading AnnData").read_elem
+    members = {
+        key: list(group[key]) if key in group and not hasattr(group[key], "dtype") else []
+        for key in ("layers", "obsm", "raw")
+    }
+    has_x = "X" in group and group["X"].attrs.get("encoding-type") != "null"
+    path = _choose(request, holder, has_x, "X" in members["raw"], members["layers"], members["obsm"])
+    node = group[path]
+    if not hasattr(node, "dtype") and not is_sparse_group(node):
+        raise BigPCAError(f"{path} in {holder} is not a dense, CSR or CSC matrix. Choose another with array=.")
+    store = sparse_store(node, open_array, f"{holder}/{path}") if is_sparse_group(node) else open_array(node, False)
+    sides = [group["obs"], *([] if path.startswith("obsm/") else [group["raw/var" if path == "raw/X" else "var"]])]
+    needed = sum(
+        n * (_NAME_BYTES + _CELL_BYTES * len(side.attrs.get("column-order", ())))
+        for n, side in zip(store.shape, sides, strict=False)
+    )
+    request.check_room(needed, f"Holding obs and var of {holder}", "store the matrix with fewer annotations")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They are about older layouts, which it reads well.
+        frames = [read(side) for side in sides]
+    return replace(labelled(Source(store), holder, *frames), held=FILE_LIBRARY + 16 * store.shape[0])
+
+
+def from_object(adata: Any, request: Request, open_matrix: Callable[[Any], Source]) -> Source:
+    """In memory, backed or lazy."""
+    holder = "The AnnData object"
+    if adata.is_view and adata.isbacked:  # Asking for its matrix loads it.
+        request.check_room(
+            8 * adata.n_obs * adata.n_vars, "A view of a backed AnnData", "give the whole with observations="
+        )
+    layers = [key for key in adata.layers if key is not None]
+    x = adata.X if request.array in (None, "X") else True
+    path = _choose(request, holder, x is not None, adata.raw is not None, layers, list(adata.obsm))
+    kind, _, key = path.partition("/")
+    owner = adata.raw if kind == "raw" else adata
+    source = open_matrix(
+        x if kind == "X" and x is not True else owner.X if kind in ("X", "raw") else getattr(adata, kind)[key]
+    )
+    frames = [frame.to_memory() if hasattr(frame, "to_memory") else frame for frame in (adata.obs, owner.var)]
+    return labelled(source, holder, *frames[: 1 if kind == "obsm" else 2])
+
+
+def labelled(source: Source, holder: object, *frames: pd.DataFrame) -> Source:
+    """Label the observations and then the features. Of two columns with one name, the later gets an underscore."""
+    coords = xr.Dataset()
+    for dim, length, frame in zip(source.dims, source.store.shape, frames, strict=False):
+        if len(frame) != length:
+            raise BigPCAError(
+                f"{holder} has {len(frame):,} names for a side of length {length:,}. Copy or write it again."
+            )
+        coords.coords[dim] = dim, frame.index.to_numpy()
+    for dim, frame in zip(source.dims, frames, strict=False):
+        columns: dict[str, Any] = {}
+        for name, column in frame.items():
+            name = free_name(str(name), coords)
+            columns[name + "_" * (name in columns)] = as_variable(dim, column)
+        coords = coords.assign_coords(columns)
+    return replace(source, coords=coords)
+
+
+def _choose(request: Request, holder: object, x: bool, raw: bool, layers: list[str], obsm: list[str]) -> str:
+    """The path of the matrix that was asked for."""
+    shown: Mapping[str, str] = {
+        **{name: f"layers/{name}" for name in layers},
+        **({"X": "X"} if x else {}),
+        **({"raw": "raw/X"} if raw else {}),
+        **{f"obsm/{name}": f"obsm/{name}" for name in obsm},
+    }
+    wanted = str(request.array or "X").strip("/")
+    if path := shown.get(wanted) or next(
+        (p for p in (*shown.values(), *(f"layers/{n}" for n in layers)) if p == wanted), None
+    ):
+        return path
+    remedy = f"Set array= to one of {listing(shown, most=20)}" if shown else "Give one that holds a matrix"
+    raise BigPCAError(f"{holder} has no {'matrix X' if wanted == 'X' else f'array {wanted!r}'}. {remedy}.")

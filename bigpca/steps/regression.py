@@ -1,0 +1,161 @@
+"""Remove the linear effect of annotations."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.linalg
+
+from bigpca.blocks import Array
+from bigpca.blocks.products import TransposedSum
+from bigpca.errors import BigPCAError, counted, listing, warn
+from bigpca.matrix.subset import positions_of
+from bigpca.steps.base import Fitted, Step
+from bigpca.steps.block import Block
+from bigpca.steps.data import Data
+
+MOST_COLUMNS = 1000
+_ALIASED = 1e-10  # Of a column's sum of squares, left over from the columns before it.
+_ROWS = 4096
+
+Term = dict[str, Any]  # A name, and either its levels or its mean and spread.
+
+
+@dataclass(frozen=True)
+class RegressOut(Step):
+    """Subtract the fitted effect of some annotations from every feature, as limma's ``removeBatchEffect`` does.
+
+    Text, booleans and categories are batches, whose effects sum to zero. Numbers get a slope, about their mean.
+    Sparse data is made dense a tile at a time.
+
+    Parameters
+    ----------
+    covariates : str or list of str
+        Coordinates of the observations: columns of ``obs`` or ``metadata``, or those that an earlier step added.
+    keep : str or list of str
+        Effects that are fitted with them but not removed, such as the treatment.
+    categorical : str or list of str
+        Which of these are batches although they are numbers.
+    """
+
+    covariates: Any
+    keep: Any = ()
+    categorical: Any = ()
+
+    columnwise = True
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            names = [value] if isinstance(value, str) else [] if value is None else value
+            if not isinstance(names, list | tuple) or not all(isinstance(entry, str) for entry in names):
+                raise BigPCAError(
+                    f"In RegressOut, {name} must be names of annotations. Add the values themselves with metadata=."
+                )
+            object.__setattr__(self, name, list(dict.fromkeys(names)))
+        if not self.covariates or set(self.covariates) & set(self.keep):
+            self._refuse("covariates", "one or more annotations that are not also in keep")
+        if set(self.categorical) - {*self.covariates, *self.keep}:
+            self._refuse("categorical", "only names that are in covariates or keep")
+
+    @property
+    def annotations(self) -> Sequence[str]:
+        return self.covariates
+
+    def forecast(self, data: Data) -> Fitted:
+        for name in (*self.keep, *self.covariates):
+            data.source.labels.annotation(name, self.name, complete=False)
+        return Fitted()
+
+    def fit(self, data: Data) -> Fitted:
+        (n, p), names = data.shape, [*self.keep, *self.covariates]
+        columns = {name: data.source.labels.annotation(name, self.name) for name in names}
+        terms = [self._term(name, column) for name, column in columns.items()]
+        owners = np.array([term["name"] for term in terms for _ in term.get("levels", range(2))[1:]], object)
+        if len(owners) > MOST_COLUMNS or len(owners) >= n - 1:
+            raise BigPCAError(
+                f"RegressOut would fit {counted(len(owners), 'effect')} to {counted(n, 'observation')}, which "
+                f"{'leaves no variance' if len(owners) >= n - 1 else f'is over the limit of {MOST_COLUMNS:,}'}. "
+                "Name fewer annotations, or ones with fewer levels."
+            )
+        means, cross = _design_moments(terms, columns, n)
+        fitted, removed = _independent(cross), np.isin(owners, self.covariates)
+        if (removed & ~fitted).any():
+            warn(
+                f"RegressOut cannot tell all the effects of {listing(set(owners[removed & ~fitted]))} from those of "
+                "the annotations that are kept or named earlier, and leaves those effects to them."
+            )
+        coefficients = np.zeros((len(owners), p))
+        if fitted.any():
+            sums = data.sum(partial(_design_products, terms, means), True, names, nbytes=16 * (len(owners) + 8) * p)
+            coefficients[fitted] = scipy.linalg.solve(cross[np.ix_(fitted, fitted)], sums.T[fitted], assume_a="pos")
+        return Fitted({"terms": terms[len(self.keep) :]}, {"coefficients": coefficients[removed]})
+
+    def apply(self, block: Block, fitted: Mapping[str, Any]) -> Array:
+        return block.values - _design(fitted["terms"], block.annotations) @ fitted["coefficients"]
+
+    def _term(self, name: str, column: Any) -> Term:
+        if isinstance(column, pd.Categorical) or name in self.categorical:
+            return {
+                "name": name,
+                "levels": list(map(str, pd.Categorical(column).remove_unused_categories().categories)),
+            }
+        if column.dtype.kind in "iu" and 2 < len(np.unique(column)) <= min(20, len(column) // 2):
+            warn(
+                f"RegressOut fits a slope to {name!r}, because it holds numbers. If they number batches, add it to "
+                "categorical; if a slope is right, give it as floats."
+            )
+        values = _numbers(name, column)
+        return {"name": name, "mean": float(values.mean()), "spread": float(values.std()) or 1.0}
+
+
+def _numbers(name: str, column: Any) -> Array:
+    if isinstance(column, pd.Categorical) or not np.isfinite(values := np.asarray(column).astype(np.float64)).all():
+        raise BigPCAError(f"RegressOut fits a slope to {name!r}, which must hold finite numbers. Correct it.")
+    return values
+
+
+def _design(terms: Sequence[Term], annotations: Mapping[str, Any]) -> Array:
+    parts = []
+    for term in terms:
+        name, column = term["name"], annotations[term["name"]]
+        if "levels" not in term:
+            parts.append((_numbers(name, column)[:, None] - term["mean"]) / term["spread"])
+            continue
+        column, levels = pd.Categorical(column), len(term["levels"])
+        codes = positions_of(column.categories, pd.Index(term["levels"]))[column.codes]
+        if (codes < 0).any():
+            raise BigPCAError(
+                f"RegressOut has no effect for {listing(set(column[codes < 0]))} in {name!r}: it was fitted on "
+                f"{listing(term['levels'])}. Fit again with the new batch in the data."
+            )
+        parts.append((codes[:, None] == np.arange(levels - 1)) - (codes[:, None] == levels - 1).astype(np.float64))
+    return np.hstack(parts)
+
+
+def _design_moments(terms: Sequence[Term], columns: Mapping[str, Any], n: int) -> tuple[Array, Array]:
+    """The means of the design's columns, and their centred cross product."""
+    sums: Any = 0.0
+    cross: Any = 0.0
+    for start in range(0, n, _ROWS):
+        design = _design(terms, {name: column[start : start + _ROWS] for name, column in columns.items()})
+        sums, cross = sums + design.sum(axis=0), cross + design.T @ design
+    return sums / n, cross - np.outer(sums, sums) / n
+
+
+def _independent(cross: Array) -> Array:
+    """Which columns are not combinations of those before them."""
+    rest, found = cross.copy(), np.zeros(len(cross), bool)
+    for i in range(len(cross)):
+        if rest[i, i] > _ALIASED * max(cross[i, i], 1):
+            found[i] = True
+            rest[i:, i:] -= np.outer(rest[i:, i], rest[i, i:] / rest[i, i])
+    return found
+
+
+def _design_products(terms: Sequence[Term], means: Array, block: Block) -> Array:
+    total = TransposedSum(block.shape[1], len(means), np.float64)
+    total.add(block.values, _design(terms, block.annotations) - means)
+    return total.total()

@@ -1,0 +1,250 @@
+"""AnnData, 10x files, lists of inputs, sample sheets, and writing a result back into AnnData."""
+
+import gzip
+import warnings
+
+import anndata
+import dask.array as da
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy
+import scipy.io
+import scipy.sparse as sp
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import bigpca
+from bigpca import BigPCAError, BigPCAWarning
+from bigpca.steps import FilterCells, Log1p, Normalize, RegressOut, TopVariable
+from tests.oracle import assert_pca, counts
+
+
+@pytest.fixture
+def adata():
+    x = counts(45, 20)
+    obs = {
+        "type": pd.Categorical(["T", "B", None] * 15, ["T", "B"], ordered=True),
+        "plate": pd.Categorical([1, 2, 3] * 15),
+        "reads": pd.array([5, None, 7] * 15, "Int64"),
+        "total_counts": x.sum(axis=1),
+        "passed": np.arange(45) > 4,
+    }
+    var = {"total_counts": x.sum(axis=0), "passed": np.arange(20) > 1}
+    data = anndata.AnnData(
+        sp.csr_matrix(x),
+        pd.DataFrame(obs, [f"c{i}" for i in range(45)]),
+        pd.DataFrame(var, [f"g{j}" for j in range(20)]),
+    )
+    data.raw = data.copy()
+    data = data[:, :15].copy()
+    data.layers["dense"], data.layers["columns"] = x[:, :15] ** 2, sp.csc_matrix(np.sqrt(x[:, :15]))
+    data.obsm["embedding"] = x[:, 3:9].copy()
+    return data
+
+
+def held_as(form, adata, folder):
+    path = folder / ("x.zarr" if form in ("zarr", "lazy") else "x.h5ad")
+    if path.suffix == ".zarr":
+        adata.write_zarr(path)
+    else:
+        adata.write_h5ad(path, compression="gzip" if form == "gzip" else None)
+    if form == "lazy":
+        return anndata.experimental.read_lazy(path)
+    return {"object": adata, "view": adata[np.arange(45)]}.get(
+        form, anndata.read_h5ad(path, "r") if form == "backed" else path
+    )
+
+
+@pytest.mark.parametrize("form", ["object", "view", "h5ad", "gzip", "zarr", "backed", "lazy"])
+@pytest.mark.parametrize("array", [None, "dense", "layers/columns", "raw", "obsm/embedding"])
+def test_every_form_of_anndata(form, array, adata, tmp_path):
+    result = bigpca.pca(held_as(form, adata, tmp_path), 3, array=array)
+    matrices = {
+        None: adata.X,
+        "dense": adata.layers["dense"],
+        "raw": adata.raw.X,
+        "obsm/embedding": adata.obsm["embedding"],
+    }
+    assert_pca(result, sp.csr_array(matrices.get(array, adata.layers["columns"])).toarray())
+    assert list(result.observation) == list(adata.obs_names)
+    assert result.type.attrs["categories"] == ["T", "B"] and result.type.isnull().sum() == 15
+    assert_array_equal(result.reads[:3], [5, np.nan, 7])
+    if array != "obsm/embedding":
+        assert_array_equal(result.total_counts_, (adata.raw if array == "raw" else adata).var.total_counts)
+
+
+def test_annotations_select_and_survive_every_writer(adata, tmp_path):
+    result = bigpca.pca(adata, 3, observations="passed", features="passed")
+    assert_pca(result, adata.X.toarray()[5:, 2:])
+    bigpca.save(result, tmp_path / "pcs.zarr")
+    xr.testing.assert_identical(bigpca.open_result(tmp_path / "pcs.zarr").load(), result)
+    result.to_netcdf(tmp_path / "pcs.nc")
+    assert list(result.scores.groupby("type").mean().type) == ["B", "T"]
+    # Numbered categories are batches, not a slope.
+    assert bigpca.pca(adata, 3, steps=[RegressOut("plate")]).step1_coefficients.shape == (2, 15)
+
+
+def test_an_array_that_is_not_there(adata, tmp_path):
+    for data in (adata, held_as("h5ad", adata, tmp_path)):
+        with pytest.raises(BigPCAError, match=r"no array 'counts'.*'dense'.*'raw'"):
+            bigpca.pca(data, array="counts")
+    adata.X = None
+    with pytest.raises(BigPCAError, match="no matrix X"):
+        bigpca.pca(held_as("zarr", adata, tmp_path))
+
+
+def write_ranger(folder, x, kinds, prefix=""):
+    folder.mkdir(exist_ok=True)
+    with gzip.open(folder / f"{prefix}matrix.mtx.gz", "wb") as file:
+        scipy.io.mmwrite(file, sp.coo_array(x.T.astype(int)))
+    names, barcodes = ["NA", "007", *(f"g{j}" for j in range(2, len(kinds)))], [f"AC{i}-1" for i in range(len(x))]
+    ids = [f"ENSG{j}" for j in range(len(kinds))]
+    pd.DataFrame({0: ids, 1: names, 2: kinds}).to_csv(
+        folder / f"{prefix}features.tsv.gz", sep="\t", header=False, index=False
+    )
+    (folder / f"{prefix}barcodes.tsv").write_text("\n".join(barcodes) + "\n\n")
+    with h5py.File(folder / "x.h5", "w") as file:
+        matrix = sp.csr_array(x.astype("i4"))
+        members = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr, "shape": x.shape[::-1]}
+        texts = {"barcodes": barcodes, "features/id": ids, "features/name": names, "features/feature_type": kinds}
+        for name, values in (members | {name: np.array(text, "S") for name, text in texts.items()}).items():
+            file[f"matrix/{name}"] = values
+
+
+@pytest.mark.parametrize("name", ["", "GSM1_matrix.mtx.gz", "x.h5"])
+def test_10x_uses_the_genes_unless_told_otherwise(name, tmp_path):
+    x = counts(14, 14) + np.eye(14)
+    write_ranger(tmp_path / "run", x, ["Gene Expression"] * 10 + ["Antibody Capture"] * 4, "GSM1_")
+    path = tmp_path / "run" / name
+    with pytest.warns(BigPCAWarning, match="not its 4 features of type 'Antibody Capture'"):
+        result = bigpca.pca(path, 2)
+    assert_pca(result, x[:, :10])
+    assert (list(result.feature[:2]), result.gene_ids[3], result.observation[1]) == (["NA", "007"], "ENSG3", "AC1-1")
+    assert_pca(bigpca.pca(path, 2, array="Antibody Capture"), x[:, 10:])
+    with pytest.raises(BigPCAError, match="cells as observations already"):
+        bigpca.pca(path, 2, array="Gene Expression", transpose=True)
+
+
+def test_bad_10x_folders(tmp_path):
+    write_ranger(tmp_path, counts(14, 9), ["Gene Expression"] * 9)
+    with pytest.raises(BigPCAError, match="parsed whole"):
+        bigpca.pca(tmp_path, memory="2kB")
+    (tmp_path / "barcodes.tsv").write_text("a\nb\n")
+    with pytest.raises(BigPCAError, match="9 features and 2 barcodes"):
+        bigpca.pca(tmp_path)
+    (tmp_path / "barcodes.tsv").unlink()
+    with pytest.raises(BigPCAError, match=r"lacks barcodes\.tsv"):
+        bigpca.pca(tmp_path)
+    assert_pca(bigpca.pca(tmp_path / "matrix.mtx.gz", 2, transpose=True), counts(14, 9))
+
+
+@pytest.mark.parametrize("steps", [[], [Log1p()]], ids=["plain", "logs"])
+@pytest.mark.parametrize("solver", ["gram", "tsqr"])
+@pytest.mark.parametrize("rows", [45, 9])
+def test_a_list_is_stacked_by_gene_name(steps, solver, rows, adata, tmp_path, tiny_tiles):
+    a, b, c = (adata[start : start + rows // 3].copy() for start in range(0, rows, rows // 3))
+    b.X = sp.csc_matrix(b.X)
+    b[:, ::-1][:, :-1].copy().write_h5ad(path := tmp_path / "b.h5ad")
+    with pytest.warns(BigPCAWarning, match="share 14 features.*'g0'"):
+        result = bigpca.pca([a, path, c.to_df()], 3, steps=steps, solver=solver)
+    x = adata.X.toarray()[:rows, 1:]
+    assert_pca(result, np.log1p(x) if steps else x)
+    assert list(result.feature) == list(adata.var_names[1:]) and list(result.observation) == list(
+        adata.obs_names[:rows]
+    )
+    assert list(result.source[:: rows // 3]) == ["0", str(path), "2"]
+    assert result.type[0] == "T" and result.type[-rows // 3 :].isnull().all()
+    assert_allclose(bigpca.project(result, [c, a])[: rows // 3], result.scores[-rows // 3 :], atol=1e-9)
+
+
+def test_lists_of_dense_inputs_and_their_sources(tiny_tiles):
+    x = counts(40, 12)
+    result = bigpca.pca({"early": x[:25], "late": da.from_array(x[25:], chunks=4)}, 3, steps=[RegressOut("source")])
+    assert_pca(result, np.vstack([x[:25] - x[:25].mean(axis=0), x[25:] - x[25:].mean(axis=0)]))
+    assert_pca(bigpca.pca((x.T[:, :9], x.T[:, 9:]), 3, transpose=True, observations=range(5, 30)), x[5:30])
+    for parts, message in (
+        ([x, x[:, 1:]], "input 0 has no feature names"),
+        ([pd.DataFrame(x).add_prefix("a"), pd.DataFrame(x).add_prefix("b")], "share no feature"),
+        ([], "several inputs"),
+    ):
+        with pytest.raises(BigPCAError, match=message):
+            bigpca.pca(parts)
+
+
+@pytest.fixture
+def table():
+    return pd.DataFrame(counts(4, 6) + np.eye(4, 6), ["s1", "s2", "007", "NA"])
+
+
+SHEET = "dose,sample,group,kept\n1.5,NA,b,TRUE\n2,s2,None,FALSE\n0.5,s1,a,TRUE\n3,007,a,TRUE\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SHEET,
+        "\ufeff" + SHEET.replace("\n", "\r\n"),
+        SHEET.replace(",", "\t"),
+        SHEET.replace(",", ";").replace(".", ","),
+        "Samples of May,,,\n,,,\n" + SHEET + ",,,\n\n",
+        "# made by hand\n" + SHEET.replace("s1", " S1 ").replace("\n2", "\n\n2"),
+        "dose group kept\nNA 1.5 b TRUE\ns2 2 None FALSE\ns1 0.5 a TRUE\n007 3 a TRUE\n",
+        SHEET + "3,007,a,TRUE\n",
+    ],
+)
+def test_sheets_as_people_save_them(text, table, tmp_path):
+    (path := tmp_path / "sheet.csv").write_text(text, "utf-8", newline="")
+    result = bigpca.pca(table, 2, metadata=path)
+    assert set(result.coords) == {"observation", "feature", "component", "dose", "group", "kept"}
+    assert (list(result.dose), list(result.group)) == ([0.5, 2, 3, 1.5], ["a", "None", "a", "b"])
+    assert list(bigpca.pca(table, 2, metadata=path, observations="kept").observation) == ["s1", "007", "NA"]
+
+
+def test_names_that_do_not_match_are_listed(table):
+    sheet = pd.DataFrame({"group": list("wxyz"), "flag": True}, ["NA", "007", "s-2", "s1"])
+    with pytest.raises(BigPCAError, match=r"no row for 1 observation: 's2'.*1 row for no observation: 's-2'"):
+        bigpca.pca(table, metadata=sheet)
+    with pytest.warns(BigPCAWarning, match="'s-2'"):
+        assert list(bigpca.pca(table, metadata=sheet, observations="flag").group) == list("zxw")
+    with pytest.raises(BigPCAError, match="check transpose="):
+        bigpca.pca(table.T.add_prefix("g", axis=0), metadata=sheet)
+    with pytest.raises(BigPCAError, match="several different rows for 's1'"):
+        bigpca.pca(table, metadata=sheet.rename({"s-2": "s1"}))
+
+
+def test_a_sheets_column_takes_the_name_from_an_annotation(adata):
+    result = bigpca.pca(adata, 2, metadata=pd.DataFrame({"plate": "new"}, adata.obs_names[::-1]))
+    assert set(result.plate.values) == {"new"} and list(result.plate_[:3]) == [1, 2, 3]
+
+
+def test_annotate_writes_what_scanpy_does(adata):
+    theirs = adata.copy()
+    scanpy.pp.pca(theirs, n_comps=4, svd_solver="arpack", dtype="float64")
+    assert bigpca.annotate(adata, bigpca.pca(adata, 4)) is adata
+    signs = np.sign((adata.varm["PCs"] * theirs.varm["PCs"]).sum(axis=0))
+    assert_allclose(adata.obsm["X_pca"] * signs, theirs.obsm["X_pca"], atol=1e-6)
+    for key in ("variance", "variance_ratio"):
+        assert_allclose(adata.uns["pca"][key], theirs.uns["pca"][key], rtol=1e-6)
+
+
+def test_annotate_after_filters(adata, tmp_path):
+    result = bigpca.pca(adata, 4, steps=[FilterCells(min_genes=5), Normalize(), Log1p(), TopVariable(8)])
+    expected, adata = bigpca.project(result, adata).values[::-1], adata[::-1, ::-1].copy()
+    adata.layers["counts"], adata.X = adata.X, adata.X.log1p()
+    with pytest.warns(BigPCAWarning, match="not in the fit"):
+        bigpca.annotate(adata, result)
+    assert 10 < adata.obs.in_pca.sum() == result.n_observations < 45
+    assert_allclose(adata.obsm["X_pca"], expected, atol=1e-9)
+    assert_allclose(adata[:, result.feature.values].varm["PCs"], result.components.T)
+    assert adata.var.highly_variable.sum() == 8 and not adata.varm["PCs"][~adata.var.in_pca].any()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        scanpy.pp.neighbors(adata, n_neighbors=5, use_rep="X_pca")
+        scanpy.pl.pca(adata, color="plate", annotate_var_explained=True, show=False)
+    adata.write_h5ad(tmp_path / "x.h5ad")
+    del adata.layers["counts"], adata.raw
+    with pytest.raises(BigPCAError, match="Drop them first"):
+        bigpca.annotate(adata, result)
+    assert bigpca.annotate(adata[adata.obs.in_pca].copy(), result).obs.in_pca.all()
