@@ -205,6 +205,6 @@ def test_data_that_fits_is_decoded_once(solver, tmp_path, monkeypatch):
 
 def test_lazy_scores_keep_the_turned_copy_that_they_read(rng):
     matrix = sp.random_array((600_000, 8), density=0.1, format="csc", rng=rng)
-    result = bigpca.pca(matrix, 8, memory="45MB")
+    result = bigpca.pca(matrix, 8, memory="85MB")
     assert isinstance(result.scores.data, da.Array)
     assert_pca(result, matrix.toarray())

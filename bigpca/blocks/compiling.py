@@ -14,3 +14,8 @@ def compiled(function: Kernel, signatures: Any = None) -> Kernel:
         return numba.njit(signatures, nogil=True, error_model="numpy", cache=True)(function)
     except RuntimeError:  # No cache folder is writable, as in many cluster installs.
         return numba.njit(signatures, nogil=True, error_model="numpy")(function)
+
+
+def inlined(function: Kernel) -> Kernel:
+    """For a helper of kernels."""
+    return numba.njit(inline="always")(function)

@@ -32,6 +32,14 @@ def _zero_panels(length: int, count: int, dtype: Any) -> Array:
     return memory[start : start + math.prod(shape)].reshape(shape)
 
 
+def _padded(values: Any, lines: int, count: int, dtype: Any) -> Array:
+    """A row of values for each line, filled up with zeros to whole cache lines."""
+    lane = lanes.BYTES // np.dtype(dtype).itemsize
+    rows = np.empty((lines, -(-count // lane) * lane), dtype)
+    rows[:, :count], rows[:, count:] = values, 0
+    return rows
+
+
 def _columns(panels: Array, count: int) -> Iterable[tuple[slice, Array]]:
     lane = panels.shape[2]
     return ((slice(i * lane, (i + 1) * lane), panel[:, : count - i * lane]) for i, panel in enumerate(panels))
@@ -49,47 +57,50 @@ class Basis:
             for columns, panel in _columns(self._panels, self.count):
                 panel[...] = vectors[:, columns]
 
-    def times(self, tile: Lines) -> Array:
-        """``tile @ vectors``."""
-        if isinstance(tile, Shifted):
-            product = self.times(tile.lines)
-            product -= np.outer(tile.shift, self._sums)
-            return product
-        if not isinstance(tile, Sparse):
-            return tile @ self._matrix
-        out = np.empty((len(tile), len(self._panels) * self._panels.shape[2]), self.dtype)
-        sparse_kernels.gather(*tile.arrays, self._panels, out)
-        return np.ascontiguousarray(out[:, : self.count])
+    def times(self, tile: Lines, start: Array | None = None, back: "TransposedSum | None" = None) -> Array:
+        """``tile @ vectors``, plus ``start`` if the tile is sparse. ``back`` takes the tile's transpose times that."""
+        if not isinstance(tile, Sparse | Shifted):
+            rows = tile @ self._matrix
+            if back is not None:
+                back.add(tile, rows)
+            return rows
+        lines, start = (tile.lines, -np.outer(tile.shift, self._sums)) if isinstance(tile, Shifted) else (tile, start)
+        padded = _padded(0 if start is None else start, len(lines), self.count, self.dtype)
+        sums = self._panels[:0] if back is None else back.panels(len(lines))
+        sparse_kernels.multiply(*lines.arrays, self._panels, padded, sums)
+        rows = np.ascontiguousarray(padded[:, : self.count])
+        if back is not None and isinstance(tile, Shifted):
+            back.shifted += tile.shift @ rows
+        return rows
 
 
 class TransposedSum:
     """The sum of ``tile.T @ rows`` over tiles: multiplied in ``dtype``, and summed in float64."""
 
     def __init__(self, length: int, count: int, dtype: Any) -> None:
-        self._total, self._dtype, self._shifted = np.zeros((length, count)), np.dtype(dtype), np.zeros(count)
+        self._total, self._dtype, self.shifted = np.zeros((length, count)), np.dtype(dtype), np.zeros(count)
         self._panels: Array | None = None
         self._lines = 0
 
-    def add(self, tile: Lines, rows: Array) -> None:
-        if isinstance(tile, Shifted):
-            self._shifted += tile.shift @ rows
-            tile = tile.lines
-        if not isinstance(tile, Sparse):
+    def add(self, tile: Array | Sparse, rows: Array) -> None:
+        if isinstance(tile, Sparse):
+            sums = self.panels(len(tile))
+            sparse_kernels.multiply(*tile.arrays, sums[:0], _padded(rows, len(rows), rows.shape[1], self._dtype), sums)
+        else:
             self._total += tile.T @ rows
-            return
-        if self._panels is None:
-            self._panels = _zero_panels(*self._total.shape, self._dtype)
-        padded = np.ascontiguousarray(rows, self._dtype)
-        if spare := -rows.shape[1] % self._panels.shape[2]:
-            padded = np.hstack([padded, np.zeros((len(rows), spare), self._dtype)])
-        sparse_kernels.scatter(*tile.arrays, padded, self._panels)
-        self._lines += len(tile)
+
+    def panels(self, lines: int) -> Array:
+        """Where a kernel is to add the products of so many sparse lines."""
         if self._dtype == np.float32 and self._lines >= _FLOAT32_LINES:
             self._flush()
+        if self._panels is None:
+            self._panels = _zero_panels(len(self._total), len(self.shifted), self._dtype)
+        self._lines += lines
+        return self._panels
 
     def total(self) -> Array:
         self._flush()
-        self._total -= self._shifted
+        self._total -= self.shifted
         return self._total
 
     def _flush(self) -> None:

@@ -16,7 +16,7 @@ MOST_WIDTH = 2**31 - 1
 class Sparse:
     """Compressed lines, which are the rows of a tile. Its arrays may be the user's own: never write to them.
 
-    ``indptr`` is int64 from 0, ``indices`` uint32 and ``data`` float32 or float64. Within a line, indices
+    ``indptr`` is int64 from 0, ``indices`` uint16 or uint32, and ``data`` float32 or float64. Within a line, indices
     are distinct but in any order.
     """
 
@@ -97,7 +97,7 @@ class Sparse:
         return self.with_data(sparse_kernels.scale_lines(self.indptr, self.data, factors))
 
     def _scipy(self) -> Any:
-        return scipy.sparse.csr_array((self.data, self.indices.view(np.int32), self.indptr), self.shape)
+        return scipy.sparse.csr_array((self.data, self.indices.astype(np.int32), self.indptr), self.shape)
 
     @classmethod
     def _from_scipy(cls, matrix: Any) -> Self:

@@ -60,6 +60,5 @@ def _by_rows(scorer: Scorer, tiles: Iterator[Tile]) -> Total:
 def _by_columns(scaling: Scaling, basis: Basis, tiles: Iterator[Tile]) -> Total:
     total = TransposedSum(basis.length, basis.count, basis.dtype)
     for tile in tiles:
-        _, lines = standardised_lines(tile.values, scaling)
-        total.add(lines, basis.times(lines))
+        basis.times(standardised_lines(tile.values, scaling)[1], back=total)
     return Total(total.total())

@@ -47,10 +47,10 @@ class Scorer:
             full = masked | (self.center**2 > _LARGE_MEAN**2 * standard.variance)
             self._split, self._implicit = Splitter(full), np.where(full, 0, self.center)
             self._full_center, self._full_vectors = self.center[full], vectors[full]
-            self._offset = self._implicit @ vectors
+            self._start = (-self._implicit @ vectors).astype(precision)
 
     def score(self, values: Values) -> Array:
-        pieces = [scores for scores, _, _ in self._scored(values)]
+        pieces = [scores for scores, _ in self._scored(values, None)]
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     def there_and_back(self, tiles: Iterable[Values]) -> Array:
@@ -58,28 +58,29 @@ class Scorer:
         total, sums = TransposedSum(len(self.center), self.count, self._basis.dtype), np.zeros(self.count)
         of_full: Any = 0.0
         for tile in tiles:
-            for scores, rest, full in self._scored(tile):
-                total.add(rest, scores)
+            for scores, full in self._scored(tile, total):
                 if full is not None:
-                    sums, of_full = sums + kernels.column_sums(scores, np.zeros(self.count)), of_full + full.T @ scores
+                    sums += kernels.column_sums(scores, np.zeros(self.count))
+                    of_full += full.T @ scores if full.size else 0
         product = total.total()
         if self._split is not None:
             product -= np.outer(self._implicit, sums)
             product[self._split.full.chosen] = of_full
         return product
 
-    def _scored(self, values: Values) -> Iterator[tuple[Array, Values, Array | None]]:
+    def _scored(self, values: Values, back: TransposedSum | None) -> Iterator[tuple[Array, Array | None]]:
+        """Scores, with the centred full columns if the tile is sparse."""
         if self._split is None or not isinstance(values, Sparse):
             kernels.subtract_center(values, self.center)
-            yield self._basis.times(values), values, None
+            yield self._basis.times(values, back=back), None
             return
         for full, rest in self._split(values)[1]:
-            scores = self._basis.times(rest)
-            kernels.subtract_center(scores, self._offset)
             if full.size:
                 kernels.subtract_center(full, self._full_center)
-                scores += full @ self._full_vectors
-            yield scores, rest, full
+            yield (
+                self._basis.times(rest, self._start + full @ self._full_vectors if full.size else self._start, back),
+                full,
+            )
 
 
 def multiply(reader: Reader, product: Callable[[Values], Array], sink: Sink, dtype: Any, label: str) -> Array:

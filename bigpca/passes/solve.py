@@ -157,7 +157,11 @@ class _Attempt:
         components[features.live, :solved] = spectrum.vectors * signs(spectrum.vectors)
         _add_constant_features(components, solved, features)
         scorer = Scorer(
-            components, features, "float64" if self.sparse else self.plan.precision, self.dtype, self.sparse
+            components,
+            features,
+            self.plan.precision if self.dtype == np.float32 or not self.sparse else "float64",
+            self.dtype,
+            self.sparse,
         )
 
         scores = np.empty((n, count), self.dtype) if self.plan.scores == "memory" else None

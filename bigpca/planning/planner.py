@@ -107,7 +107,7 @@ class Planner:
         single, sparse = np.can_cast(matrix.store.dtype, np.float32), matrix.sparsity is not None
         # float32 is checked by a second pass, which must be due anyway or be cheap beside the products.
         checked = self.options.scores or not matrix.tall or short >= 500
-        # Sparse rows are centred and scored in float64 whatever the iteration uses.
+        # Sparse rows need no float32 copy, and get their scores in their own precision.
         worthwhile = {
             GRAM_32: single and checked and not sparse,
             KRYLOV_32: self._by_rows(KRYLOV_32) if sparse else single,

@@ -17,6 +17,7 @@ from bigpca.stores.stash import Promised, index_dtype
 _SLAB = 2**19  # Entries: enough to dwarf Python's share of the work, and few enough to stay in cache.
 _WORKING_BYTES = 32  # For each entry of a slab: its subset, and the parts that it is split into.
 _BLAS = 4 * MB
+_COMPILING = 40 * MB  # The kernels are compiled in the first job after installing.
 _MANY_PASSES = 6
 
 
@@ -51,7 +52,8 @@ def _direct(
     dense = tiler.length * tiler.across.size * tiler.dtype.itemsize * (1 + demand.tile_copies)
     reading = _reading_bytes(store, size) + dense + lines * demand.per_entry
     sweep = _sweep(store, resources, size, demand.summary)
-    return Route(tiler, sweep, None, None, peak_bytes(matrix, demand, resources, sweep, reading, first, _BLAS))
+    peak = peak_bytes(matrix, demand, resources, sweep, reading, first, _BLAS)
+    return Route(tiler, sweep, None, None, peak + _COMPILING)
 
 
 def _stashed(matrix: Matrix, demand: Demand, resources: Resources, size: int, turns: bool) -> tuple[Route, bool]:

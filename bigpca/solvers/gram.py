@@ -1,6 +1,7 @@
 """Eigenvectors of the cross product: the fastest way, but it squares the condition number."""
 
 import math
+from functools import partial
 
 import numpy as np
 import scipy.linalg
@@ -24,11 +25,13 @@ class Gram:
         if wanted.enough is not None:
             count = wanted.among(scipy.linalg.eigvalsh(matrix, check_finite=False)[::-1])
         values = vectors = np.empty(0)
-        if not _takes_all(size, count):
-            values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(size - count, size - 1), check_finite=False)
+        eigh = partial(scipy.linalg.eigh, matrix, overwrite_a=True, check_finite=False)
+        if few := not _takes_all(size, count):
+            _mirror(matrix)  # LAPACK destroys only the lower triangle, so the upper serves as a copy.
+            values, vectors = eigh(subset_by_index=(size - count, size - 1))
         if len(values) < count:  # LAPACK's search for a few can also come back short, among equal eigenvalues.
-            driver = "evd" if size <= _LARGEST_FOR_ALL else "evr"
-            values, vectors = scipy.linalg.eigh(matrix, driver=driver, overwrite_a=True, check_finite=False)
+            np.fill_diagonal(matrix, diagonal)
+            values, vectors = eigh(lower=not few, driver="evd" if not few and size <= _LARGEST_FOR_ALL else "evr")
         return Spectrum(np.maximum(values[::-1][:count], 0), vectors[:, ::-1][:, :count].copy(), diagonal)
 
     def uncertainty(self, spectrum: Spectrum, total: float, precision: str, tiles: int) -> Array:
@@ -42,7 +45,14 @@ class Gram:
         return rounding * entries / tiles**0.5 + (rounding + drift / total) * spectrum.squares + 4 * EPSILON * total
 
     def workspace(self, size: int, count: int) -> int:
-        return 8 * size * (3 * size if _takes_all(size, count) else 2 * size + 2 * count)
+        return 8 * size * (3 * size if _takes_all(size, count) else size + 2 * count + 64)
+
+
+def _mirror(matrix: Array) -> None:
+    for start in range(0, len(matrix), 64):
+        band, below = slice(start, start + 64), slice(start + 64, None)
+        matrix[band, band] = np.tril(matrix[band, band]) + np.tril(matrix[band, band], -1).T
+        matrix[band, below] = matrix[below, band].T
 
 
 def _takes_all(size: int, count: int) -> bool:

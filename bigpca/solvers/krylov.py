@@ -43,7 +43,7 @@ class Krylov:
 
     def uncertainty(self, spectrum: Spectrum, total: float, precision: str, tiles: int) -> Array:
         assert spectrum.errors is not None
-        return spectrum.errors + 4 * EPSILON * total + _ROUNDING[precision] * 50 * spectrum.squares
+        return spectrum.errors + 4 * EPSILON * total + 1.5 * float(np.finfo(precision).eps) * spectrum.squares
 
     def workspace(self, size: int, count: int) -> int:
         return 3 * 8 * size * count
@@ -177,7 +177,7 @@ class _Search:
             return None
         total = np.hypot(residuals, noise)
         # Rounding may have used up the margin that was left for it, and one more pass can make room.
-        if ((error(total) > 0.8 * self.tol * wanted) & (residuals > noise) & settled).any():
+        if ((error(total) > 0.6 * self.tol * wanted) & (residuals > noise) & settled).any():
             return None
         return error(total)
 

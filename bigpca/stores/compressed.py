@@ -71,7 +71,7 @@ class Compressed(Store):
                 start = end
 
     def _index_dtype(self) -> str:
-        return "u4" if self.trusted else "i4" if np.can_cast(self.indices.dtype, np.int32) else "i8"
+        return self.indices.dtype.str if self.trusted else "i4" if np.can_cast(self.indices.dtype, np.int32) else "i8"
 
     def _tile(self, arrays: tuple[Array, Array, Array], lines: slice) -> Sparse:
         try:

@@ -45,7 +45,7 @@ class Stash(Compressed):
         indptr = np.concatenate([[0], *(tile.lengths for tile in tiles)]).cumsum()
         filled = [(tile, count) for tile in tiles if (count := int(tile.lengths.sum()))]
         grid = Grid.ragged([[count for _, count in filled]])
-        indices = _Pieces(grid, np.dtype(np.uint32), [tile.indices for tile, _ in filled])
+        indices = _Pieces(grid, index_dtype(shape[1 - major]), [tile.indices for tile, _ in filled])
         data = _Pieces(grid, dtype, [tile.data for tile, _ in filled])
         super().__init__(shape, major, indptr, indices, data, "a temporary copy", trusted=True)
         self.held, self._folder = shelf.used + self.indptr.nbytes, shelf.folder

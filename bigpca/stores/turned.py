@@ -37,7 +37,9 @@ def sort_into_strips(shelf: Shelf, dtype: np.dtype[Any], tiles: Iterable[tuple[i
     name, done = uuid.uuid4().hex, []
     for first, tile in tiles:
         step = np.uint32(-(-tile.width // STRIPS))
-        starts, order = sparse_kernels.bucket(tile.indices // step, -(-tile.width // int(step)))
+        starts, order = sparse_kernels.bucket(
+            tile.indices.astype(np.uint32, copy=False) // step, -(-tile.width // int(step))
+        )
         entries = np.empty(len(order), entry_dtype(dtype))
         entries["line"], entries["value"] = tile.indices[order], tile.data[order]
         entries["index"] = tile.line_of_entries()[order] + np.uint32(first)

@@ -51,7 +51,11 @@ class CrossProduct(NamedTuple):
         """Multiply the columns by weights and drop those of weight zero, using up this summary."""
         kept, matrix = np.flatnonzero(weights), self.matrix
         if len(kept) < len(weights):
-            matrix = matrix.T[np.ix_(kept, kept)].T
+            # In place: each column moves to an earlier part of the same memory.
+            smaller = matrix.ravel("F")[: len(kept) ** 2].reshape((len(kept),) * 2, order="F")
+            for new, old in enumerate(kept):
+                smaller[:, new] = matrix[kept, old]
+            matrix = smaller
         matrix *= weights[kept]
         matrix *= weights[kept, None]
         return type(self)(matrix)
