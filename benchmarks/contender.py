@@ -11,20 +11,24 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+import anndata
 import dask.array as da
 import h5py
 import numpy as np
 import xarray as xr
 import zarr
-from data import JOBS, Job
+from data import JOBS, Job, cells, scanpy_variances
 
 import bigpca
 from bigpca.cli.clusters import connected
+from bigpca.steps import Log1p, Normalize, TopVariable
 
 ADDRESS_SPACE = 18 * 2**30
 
 
-def load(path: Path) -> np.ndarray:
+def load(path: Path) -> np.ndarray | anndata.AnnData:
+    if path.suffix == ".h5ad" or (path / "obs").exists():
+        return anndata.read_h5ad(path) if path.is_file() else anndata.read_zarr(path)
     if path.suffix == ".h5":
         with h5py.File(path) as file:
             return file["x"][:]
@@ -33,7 +37,9 @@ def load(path: Path) -> np.ndarray:
 
 
 def ours(data: object, job: Job, memory: str | None = None) -> np.ndarray:
-    return bigpca.pca(data, job.components, scores=not job.stiff, memory=memory).load().explained_variance.values
+    steps = [Normalize(1e4), Log1p(), TopVariable(2000, flavor="seurat")] if job.recipe else []
+    result = bigpca.pca(data, job.components, steps=steps, scale=job.recipe, scores=not job.stiff, memory=memory)
+    return result.load().explained_variance.values
 
 
 def command(path: Path, job: Job) -> np.ndarray:
@@ -42,6 +48,7 @@ def command(path: Path, job: Job) -> np.ndarray:
             "-k",
             str(job.components or "all"),
             "--no-scores" if job.stiff else "--scores",
+            *(["--normalize=1e4", "--log1p", "--top=2000", "--flavor=seurat", "--scale"] if job.recipe else []),
             "-o",
             f"{folder}/pcs.zarr",
         ]
@@ -53,7 +60,7 @@ def scikit_learn(values: np.ndarray, job: Job) -> np.ndarray:
     """With its fastest solver for the shape, unless that gets the small variances wholly wrong."""
     from sklearn.decomposition import PCA
 
-    solver = "full" if job.stiff else "covariance_eigh" if job.rows > job.columns else "randomized"
+    solver = "full" if job.stiff else "covariance_eigh" if job.rows > 10 * job.columns else "randomized"
     model = PCA(job.components, svd_solver=solver, copy=False, random_state=0)
     model.fit(values) if job.stiff else model.fit_transform(values)
     return model.explained_variance_
@@ -68,6 +75,13 @@ def dask_ml(path: Path, job: Job) -> np.ndarray:
     return model.explained_variance_
 
 
+def scanpy_on_dask(path: Path, job: Job) -> np.ndarray:
+    group = zarr.open_group(path, mode="r")
+    x = anndata.experimental.read_elem_lazy(group["X"], chunks=(20_000, -1))
+    adata = anndata.AnnData(x, anndata.io.read_elem(group["obs"]), anndata.io.read_elem(group["var"]))
+    return scanpy_variances(adata, job, svd_solver="covariance_eigh")
+
+
 CONTENDERS: dict[str, Callable[..., np.ndarray]] = {
     "bigpca": ours,
     "bigpca, 600 MB": lambda path, job: ours(path, job, "600MB"),
@@ -78,6 +92,9 @@ CONTENDERS: dict[str, Callable[..., np.ndarray]] = {
     "scikit-learn": lambda path, job: scikit_learn(load(path), job),
     "scikit-learn, in memory": scikit_learn,
     "dask-ml": dask_ml,
+    "scanpy": lambda path, job: scanpy_variances(load(path), job),
+    "scanpy, in memory": scanpy_variances,
+    "scanpy, Dask": scanpy_on_dask,
 }
 
 
@@ -94,8 +111,12 @@ def main(name: str, job_name: str, path: str) -> None:
     with ExitStack() as stack:
         stack.enter_context(connected(2 if name.endswith("workers") else None, None))
         warm = Path(stack.enter_context(tempfile.TemporaryDirectory()), "warm.zarr")
-        zarr.create_array(warm, data=np.random.default_rng(0).random((2000, 100)), chunks=(200, 100))
-        run(prepare(warm), Job(2000, 100, 5))  # Imports count for nobody.
+        if job.counts:
+            cells(small := job._replace(rows=2500, columns=2500)).write_zarr(warm)
+        else:
+            small = Job(2000, 100, 5)
+            zarr.create_array(warm, data=np.random.default_rng(0).random((2000, 100)), chunks=(200, 100))
+        run(prepare(warm), small)  # Imports count for nobody.
         data = prepare(Path(path))
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
         before, start = resident("VmRSS"), time.perf_counter()

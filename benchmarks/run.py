@@ -14,15 +14,29 @@ FORMS = ["blosc-v2.zarr", "100kB-chunks.zarr", "column-chunks.zarr", "sharded.za
 MAIN = ["bigpca", "bigpca, 600 MB", "scikit-learn"]
 INTERFACES = ["bigpca, Dask array", "bigpca, 2 workers", "bigpca, whole command"]
 IN_MEMORY = ["bigpca, in memory", "scikit-learn, in memory"]
+COUNTS = {
+    "cells": [("counts.zarr", name) for name in ("bigpca", "bigpca, 600 MB", "scanpy", "scanpy, Dask")],
+    "genes": [("counts.zarr", name) for name in ("bigpca", "bigpca, 600 MB", "bigpca, 2 workers", "scanpy")],
+    "recipe": [
+        *(("counts.zarr", name) for name in ("bigpca", "bigpca, 600 MB", "scanpy", "scanpy, Dask", *INTERFACES[1:])),
+        *(("counts.zarr", name) for name in ("bigpca, in memory", "scanpy, in memory")),
+        *((form, name) for form in ("gzip.h5ad", "plain.h5ad", "csc.h5ad") for name in ("bigpca", "scanpy")),
+        ("gzip.h5ad", "bigpca, 600 MB"),
+    ],
+    "few-cells": [("gzip.h5ad", "bigpca"), ("gzip.h5ad", "scanpy")],
+}
 
 
 def entries(job: str) -> list[tuple[str, str]]:
     """The (form, contender) pairs to time."""
-    contenders = {"medium": MAIN + INTERFACES + IN_MEMORY, "small": IN_MEMORY, "stiff": [*MAIN, "dask-ml"]}.get(
-        job, MAIN
-    )
+    special = {
+        "medium": MAIN + INTERFACES + IN_MEMORY,
+        "small": IN_MEMORY,
+        "square": IN_MEMORY,
+        "stiff": [*MAIN, "dask-ml"],
+    }
     forms = [(form, name) for form in FORMS for name in ("bigpca", "scikit-learn")] if job == "medium" else []
-    return [("zstd.zarr", name) for name in contenders] + forms
+    return COUNTS.get(job) or [("zstd.zarr", name) for name in special.get(job, MAIN)] + forms
 
 
 def measure(job: str, folder: Path, repeats: int) -> None:
