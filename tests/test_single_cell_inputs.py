@@ -241,7 +241,7 @@ def test_annotate_after_filters(adata, tmp_path):
     assert adata.var.highly_variable.sum() == 8 and not adata.varm["PCs"][~adata.var.in_pca].any()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        scanpy.pp.neighbors(adata, n_neighbors=5, use_rep="X_pca")
+        scanpy.pp.neighbors(adata, n_neighbors=5)
         scanpy.pl.pca(adata, color="plate", annotate_var_explained=True, show=False)
     adata.write_h5ad(tmp_path / "x.h5ad")
     del adata.layers["counts"], adata.raw
