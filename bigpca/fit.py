@@ -1,7 +1,6 @@
 """The pipeline: open, plan, solve, label, store."""
 
 import inspect
-import json
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -9,22 +8,29 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
+from bigpca.assembly import assemble
 from bigpca.engine import blas_threads_for
-from bigpca.errors import counted, listing, warn
 from bigpca.matrix import Matrix
 from bigpca.options import Options
-from bigpca.passes import Features, Reader, Session, Solution, check_gaps, moments_of, prepare, solve, steps_of
+from bigpca.passes import (
+    Reader,
+    Session,
+    check_gaps,
+    moments_of,
+    open_matrix,
+    prepare,
+    solve,
+    steps_of,
+)
 from bigpca.paths import PathLike
 from bigpca.planning import Plan, Planner
-from bigpca.result import FORMAT, FORMAT_VERSION, Labeller, check_output, open_scores, writing
-from bigpca.result.steps import reserved_names, with_steps
+from bigpca.result import Labeller, check_output, open_scores, writing
+from bigpca.result.steps import reserved_names
 from bigpca.result.storage import ResultWriter
 from bigpca.steps import Step
-from bigpca.steps.chain import Applied, GapError
-from bigpca.steps.clipping import offset
+from bigpca.steps.chain import GapError
 
 
 def pca(
@@ -145,7 +151,7 @@ def plan(data: Any, n_components: int | float | None = None, **options: Any) -> 
 def make_plan(data: Any, options: Options) -> Plan:
     steps = steps_of(options)
     with Session(options, forecast=True) as session:
-        matrix = session.open_matrix(data)
+        matrix = open_matrix(session, data)
         if options.out is not None:
             check_output(options.out, options.overwrite, matrix.paths)
         prepared = prepare(session, matrix, steps)
@@ -165,7 +171,7 @@ def make_plan(data: Any, options: Options) -> Plan:
 def fit(data: Any, options: Options) -> xr.Dataset:
     steps = steps_of(options)
     with Session(options) as session:
-        matrix = session.open_matrix(data)
+        matrix = open_matrix(session, data)
         with nullcontext() if options.out is None else writing(options.out, options.overwrite, matrix.paths) as writer:
             try:
                 result = _fit(session, matrix, steps, writer)
@@ -181,65 +187,9 @@ def fit(data: Any, options: Options) -> xr.Dataset:
 
 
 def _fit(session: Session, given: Matrix, steps: Sequence[Step], writer: ResultWriter | None) -> xr.Dataset:
-    options, (matrix, applied, *_) = session.options, prepare(session, given, steps)
-    planner = Planner(matrix, options, session.engine.resources)
-    labeller = Labeller(matrix.labels, reserved_names(applied))
+    prepared = prepare(session, given, steps)
+    matrix, labeller = prepared.matrix, Labeller(prepared.matrix.labels, reserved_names(prepared.applied))
+    planner = Planner(matrix, session.options, session.engine.resources)
     with Reader(matrix, session.engine) as reader, blas_threads_for(math.prod(matrix.shape)):
         solution = solve(reader, planner, None if writer is None else partial(writer.scores, labeller.observation_dim))
-    if options.clip is not None:
-        solution = solution._replace(features=_before_clipping(solution.features, applied[-1]))
-    result = _result(solution, matrix, labeller, options).assign_attrs(observation_axis=given.observations.axes[0])
-    result = with_steps(result, applied, given.labels) if applied else result
-    result.encoding["inputs"] = matrix.paths  # So that saving the result will not replace it.
-    return result
-
-
-def _before_clipping(features: Features, clip: Applied) -> Features:
-    """The centre, scale and variance of the clipped values, in the units that they came in."""
-    fitted = {name: array[clip.kept] for name, array in clip.features.items()}
-    scale = fitted["scale"]
-    return features._replace(
-        center=offset(fitted) + features.center * scale, scale=scale, variance=features.variance * scale**2
-    )
-
-
-def _result(solution: Solution, matrix: Matrix, labeller: Labeller, options: Options) -> xr.Dataset:
-    _tell_user(solution, matrix, options)
-    features, squares, divisor = solution.features, solution.squares, matrix.shape[0] - options.ddof
-    solution.components[features.masked] = np.nan
-    variables = {
-        "components": labeller.per_feature(solution.components),
-        **({} if solution.scores is None else {"scores": labeller.scores(solution.scores)}),
-        "explained_variance": ("component", squares / divisor),
-        "explained_variance_ratio": ("component", squares / features.total),
-        "singular_values": ("component", np.sqrt(squares)),
-        "relative_error": ("component", solution.relative_error),
-        "center": labeller.per_feature(features.center),
-        "scale": labeller.per_feature(features.scale),
-        "feature_variance": labeller.per_feature(features.variance),
-        "total_variance": features.total / divisor,
-        "component": np.arange(1, len(squares) + 1),
-    }
-    attrs = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "solver": solution.method.solver.name,
-        "precision": solution.method.precision,
-        "n_observations": matrix.shape[0],
-        "observation_dim": labeller.observation_dim,
-        "options": json.dumps(options.recorded()),
-    }
-    dims = [*labeller.feature_dims, *([labeller.observation_dim] if options.scores else [])]
-    return labeller.dataset(variables, dims, attrs)
-
-
-def _tell_user(solution: Solution, matrix: Matrix, options: Options) -> None:
-    constant = np.flatnonzero(solution.features.variance == 0)
-    if options.scale and len(constant):
-        names = listing([matrix.labels.feature_name(position) for position in constant[:8]], len(constant))
-        warn(f"{counted(len(constant), 'constant feature')} cannot be scaled, and got zero loadings: {names}.")
-    if solution.method.solver.name != "tsqr" and (worst := solution.relative_error.max()) > options.tol:
-        warn(
-            f"solver={options.solver!r} gives the smallest variances with a relative error of up to {worst:.0e}, "
-            f'which is over tol={options.tol:g}. Use solver="auto".'
-        )
+    return assemble(solution, given, prepared, labeller, session.options)

@@ -7,7 +7,7 @@ import xarray as xr
 
 from bigpca.errors import BigPCAError, counted
 from bigpca.options import Options
-from bigpca.passes import Session, check_gaps, moments_of
+from bigpca.passes import Session, check_gaps, moments_of, open_matrix
 from bigpca.result import Labeller
 
 
@@ -37,7 +37,7 @@ def moments(
     """
     arguments = dict(locals())
     with Session(Options(**{name: value for name, value in arguments.items() if name != "data"})) as session:
-        matrix = session.open_matrix(data)
+        matrix = open_matrix(session, data)
         if (n := matrix.shape[0]) <= ddof:
             raise BigPCAError(
                 f"{counted(n, 'observation')} cannot give a variance with ddof={ddof}. Give more, or lower ddof."

@@ -10,7 +10,7 @@ import numpy as np
 from bigpca.errors import BigPCAError
 from bigpca.matrix import Matrix
 from bigpca.options import Options
-from bigpca.passes.opening import Session
+from bigpca.passes.session import Session
 from bigpca.planning import Planner
 from bigpca.result.steps import as_json
 from bigpca.steps import Data, FilterCells, FilterGenes, Step

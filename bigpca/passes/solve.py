@@ -1,47 +1,17 @@
 """Fit with the fastest method, and again with the next for as long as the error is over the tolerance."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigpca.blocks import Array
-from bigpca.errors import BigPCAError, BudgetError, counted
-from bigpca.passes.accuracy import Accuracy
-from bigpca.passes.decomposition import Decomposition, component_count, decompose
-from bigpca.passes.features import Features, Scaling, describe
-from bigpca.passes.iteration import leading_spectrum
-from bigpca.passes.moments import summarise, summarise_rows
-from bigpca.passes.products import Scorer, column_basis, lazy_scores, loadings, multiply
+from bigpca.errors import BigPCAError, BudgetError
+from bigpca.passes.attempt import Attempt, InaccurateError, ScoreStore, Solution
+from bigpca.passes.decomposition import decompose
+from bigpca.passes.moments import summarise_rows
 from bigpca.passes.reader import Reader
-from bigpca.passes.sinks import ArraySink, Discard, Sink, ZarrSink
-from bigpca.planning import Plan, Planner, score_dtype
-from bigpca.planning.planner import FIRST_GUESS
-from bigpca.solvers import GRAM_64, KRYLOV_64, TSQR_64, Method, Wanted
+from bigpca.planning import Plan, Planner
+from bigpca.solvers import GRAM_64, KRYLOV_64, TSQR_64, Method
 from bigpca.solvers.krylov import SlowError
-from bigpca.solvers.vectors import orthonormalise, signs
-
-# Makes the stored array, of this shape and dtype, that scores stream to.
-ScoreStore = Callable[[tuple[int, int], Any], Any]
-
-
-class Solution(NamedTuple):
-    """A PCA without labels. ``components`` are columns; ``scores`` is None unless they are in memory or lazy."""
-
-    method: Method
-    features: Features
-    squares: Array
-    relative_error: Array
-    components: Array
-    scores: Any
-
-
-class _InaccurateError(Exception):
-    """A method missed the tolerance, and a better one is left. Its vectors may give that a start."""
-
-    def __init__(self, vectors: Array | None) -> None:
-        self.vectors = vectors
 
 
 def solve(reader: Reader, planner: Planner, store: ScoreStore | None) -> Solution:
@@ -52,10 +22,10 @@ def solve(reader: Reader, planner: Planner, store: ScoreStore | None) -> Solutio
     while True:
         better = planner.after(plan.method)
         try:
-            return _Attempt(reader, planner, plan, last=not better).run(store, start)
+            return Attempt(reader, planner, plan, last=not better).run(store, start)
         except SlowError:
             better = [method for method in better if not method.iterates]
-        except _InaccurateError as error:
+        except InaccurateError as error:
             start = error.vectors
             if plan.method is KRYLOV_64 and TSQR_64 in better:  # A cross product would be no more accurate.
                 better = [TSQR_64]
@@ -93,128 +63,3 @@ def _promising(reader: Reader, planner: Planner, plan: Plan) -> list[Method]:
     return [
         m for m in methods if m is methods[-1] or not sample.accuracy(m, plan.n_tiles).hopeless(tol, sample.features)
     ]
-
-
-class _Attempt:
-    """All the passes with one method. If the last method is a factor, its answer stands, whatever its error."""
-
-    def __init__(self, reader: Reader, planner: Planner, plan: Plan, last: bool) -> None:
-        self.reader, self.planner, self.plan, self.last = reader, planner, plan, last
-        self.options, self.dtype = planner.options, score_dtype(planner.matrix.input_dtype)
-        self.sparse = bool(planner.matrix.sparsity) and plan.route.tiler.form != "dense"
-
-    def run(self, store: ScoreStore | None, start: Array | None) -> Solution:
-        method = self.plan.method
-        self.reader.follow(self.plan.route)
-        found = self._iterate(start) if method.iterates else self._factor()
-        self.vectors = found.spectrum.vectors if method.iterates else None
-        accuracy = found.accuracy(method, self.plan.n_tiles)
-        self._require(not accuracy.hopeless(self.options.tol, found.features), accuracy)
-        if self.options.share:
-            self._replan(found.n_components)
-        accuracy, components, scores = (
-            self._by_rows(found, accuracy, store)
-            if self.plan.route.tiler.by_rows
-            else self._by_columns(found, accuracy)
-        )
-        padding = (0, found.n_components - len(accuracy.squares))
-        squares, error = np.pad(accuracy.squares, padding), np.pad(accuracy.relative, padding)
-        return Solution(method, found.features, squares, error, components, scores)
-
-    def _factor(self) -> Decomposition:
-        solver = self.plan.method.solver
-        moments, factor = summarise(self.reader, solver.summary, Scaling.of(self.options))
-        return decompose(moments, factor, solver, self.planner.matrix, self.options)
-
-    def _iterate(self, start: Array | None) -> Decomposition:
-        """For a share of the variance, ask for twice as many components until they reach it."""
-        options, moments = self.options, summarise(self.reader)[0]
-        features = describe(moments, Scaling.of(options), self.planner.matrix)
-        count = component_count(features, moments.n, options)
-        wanted = Wanted(min(count, int(features.live.sum())), options.share and options.share * features.total)
-        tried = min(wanted.most, FIRST_GUESS if start is None else start.shape[1]) if options.share else wanted.most
-        while True:
-            if options.share:
-                self._replan(tried)
-            spectrum = leading_spectrum(self.reader, self.plan, features, tried, options, start)
-            if (enough := wanted.among(spectrum.squares)) <= tried:
-                return Decomposition(
-                    features, spectrum.leading(enough), enough if options.share else count, moments.n - options.center
-                )
-            tried, start = min(2 * tried, wanted.most), None
-
-    def _replan(self, count: int) -> None:
-        self.plan = self.planner.plan(self.plan.method, count)
-        self.reader.follow(self.plan.route)
-
-    def _by_rows(
-        self, found: Decomposition, accuracy: Accuracy, store: ScoreStore | None
-    ) -> tuple[Accuracy, Array, Any]:
-        """The spectrum's vectors are the components; the second pass gives the scores."""
-        features, spectrum, count, _ = found
-        (n, p), solved = self.plan.shape, len(spectrum.squares)
-        components = np.zeros((p, count))
-        components[features.live, :solved] = spectrum.vectors * signs(spectrum.vectors)
-        _add_constant_features(components, solved, features)
-        scorer = Scorer(
-            components,
-            features,
-            self.plan.precision if self.dtype == np.float32 or not self.sparse else "float64",
-            self.dtype,
-            self.sparse,
-        )
-
-        scores = np.empty((n, count), self.dtype) if self.plan.scores == "memory" else None
-        sink: Sink | None = None if scores is None else ArraySink(scores)
-        if self.plan.scores == "store" and store is not None:
-            sink = ZarrSink(store((n, count), self.dtype))
-        measured = spectrum.squares  # TSQR sees values as small as a second pass does.
-        in_doubt = accuracy.single or (self.plan.method is not TSQR_64 and not accuracy.meets(self.options.tol))
-        if sink or in_doubt:
-            measured = multiply(
-                self.reader, scorer.score, sink or Discard(), self.dtype, "Scores" if sink else "Checking"
-            )
-        accuracy = self._checked(accuracy, measured[:solved], components, features)
-        return accuracy, components, lazy_scores(self.reader, scorer) if self.plan.scores == "lazy" else scores
-
-    def _by_columns(self, found: Decomposition, accuracy: Accuracy) -> tuple[Accuracy, Array, Any]:
-        """The spectrum's vectors give the scores; the second pass gives the components."""
-        features, spectrum, count, _ = found
-        (n, p), solved = self.plan.shape, len(spectrum.squares)
-        vectors, components = np.zeros((n, count)), np.empty((p, count))
-        vectors[:, :solved] = spectrum.vectors
-        product = partial(loadings, Scaling.of(self.options), column_basis(vectors, self.plan.precision, self.sparse))
-        measured = multiply(self.reader, product, ArraySink(components), np.float64, "Components")[:solved]
-        accuracy = self._checked(accuracy, measured, components, features)
-        orthonormalise(components[:, :solved], (measured == 0) | (np.arange(solved) >= found.rank), features.live)
-        components *= (flips := signs(components))
-        _add_constant_features(components, solved, features)
-        lengths = np.sqrt(accuracy.squares)
-        vectors[:, :solved] *= lengths * flips[:solved]
-        if spectrum.residuals is not None:  # With these, the scores are the data times the components, as in `project`.
-            rows, weights = spectrum.residuals
-            sure = accuracy.squares > accuracy.uncertainty
-            vectors[:, :solved] += rows.T @ (weights * np.divide(flips[:solved], lengths, out=0 * lengths, where=sure))
-        return accuracy, components, vectors.astype(self.dtype) if self.options.scores else None
-
-    def _checked(self, accuracy: Accuracy, measured: Array, components: Array, features: Features) -> Accuracy:
-        accuracy = accuracy.checked(measured, components, features, self.options.tol)
-        self._require(accuracy.meets(self.options.tol), accuracy)
-        return accuracy
-
-    def _require(self, accurate: bool, accuracy: Accuracy) -> None:
-        if not (accurate or self.last):
-            raise _InaccurateError(self.vectors)
-        if not accurate and self.plan.method.iterates:
-            good = int(np.argmax(accuracy.relative > self.options.tol))
-            raise BigPCAError(
-                f"The Krylov solver cannot converge to tol={self.options.tol:g} past the first "
-                f"{counted(good, 'component')}: the others are too small beside the first for float64 products. "
-                'Ask for fewer, raise tol=, or use solver="tsqr".'
-            )
-
-
-def _add_constant_features(components: Array, solved: int, features: Features) -> None:
-    """Once the features that vary are used up, each further component is one of the constant ones."""
-    extra = np.arange(solved, components.shape[1])
-    components[np.flatnonzero(~features.live & ~features.masked)[: len(extra)], extra] = 1

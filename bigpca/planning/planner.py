@@ -21,6 +21,7 @@ _WORTH_FLOAT32 = 2e9  # Multiplications; fewer take some tens of milliseconds in
 # A factor gives the components to rounding, and in a known time, so iterating must promise a clear gain.
 _CLEAR_RATIO, _CLEAR_SECONDS = 1.25, 0.1
 _QUICK_ANYWAY = 0.35
+_SHORT_VECTOR = 60_000  # Longer ones leave the cache, and take longer to keep orthogonal.
 FIRST_GUESS = 16  # At the components for a share of the variance.
 
 
@@ -104,14 +105,10 @@ class Planner:
         """All the methods, less those in float32 where that cannot meet the tolerance or gains nothing."""
         matrix, long, short = self.matrix, max(self.matrix.shape), min(self.matrix.shape)
         large = self.options.tol >= 5e-7 and long * short * max(short, 100) >= _WORTH_FLOAT32
-        single, sparse = np.can_cast(matrix.store.dtype, np.float32), matrix.sparsity is not None
+        single = np.can_cast(matrix.store.dtype, np.float32)
         # float32 is checked by a second pass, which must be due anyway or be cheap beside the products.
         checked = self.options.scores or not matrix.tall or short >= 500
-        # Sparse rows need no float32 copy, and get their scores in their own precision.
-        worthwhile = {
-            GRAM_32: single and checked and not sparse,
-            KRYLOV_32: self._by_rows(KRYLOV_32) if sparse else single,
-        }
+        worthwhile = {GRAM_32: single and checked and not matrix.sparsity, KRYLOV_32: bool(self._sides(KRYLOV_32))}
         return [method for method in METHODS if method not in worthwhile or (large and worthwhile[method])]
 
     @cached_property
@@ -146,13 +143,21 @@ class Planner:
             return min(short, FIRST_GUESS) if method.iterates else 1
         return options.count or min(short, options.at_most or short)
 
-    def _by_rows(self, method: Method) -> bool:
-        """Tiles span the shorter side, unless an iteration can afford the other and so avoid turning the data."""
+    def _sides(self, method: Method) -> list[bool]:
+        """Whether tiles are whole observations: the best answer, and then any other that might fit.
+
+        They span the shorter side, unless an iteration can afford the other and so avoid turning the data.
+        """
         matrix = self.matrix
         if not method.iterates or not (matrix.sparsity or matrix.store.continuous):
-            return matrix.tall
+            return [matrix.tall]
         stored = not (matrix.sparsity and matrix.sparsity.major)
-        return stored if matrix.shape[stored] <= max(2 * min(matrix.shape), 60_000) else matrix.tall
+        affords = stored != matrix.tall and matrix.shape[stored] <= max(2 * min(matrix.shape), _SHORT_VECTOR)
+        sides = [stored, matrix.tall] if affords else [matrix.tall]
+        if method is not KRYLOV_32 or np.can_cast(matrix.store.dtype, np.float32):
+            return sides
+        # The scores of sparse rows come from a pass of their own, which can be in float64.
+        return [True] if matrix.sparsity and sides[0] else []
 
     def _layout(self, method: Method, count: int | None = None) -> _Layout:
         matrix, options, short = self.matrix, self.options, min(self.matrix.shape)
@@ -162,10 +167,11 @@ class Planner:
                 f"{method.solver.largest_size:,} that {method.solver.name} can decompose, under any memory budget. "
                 'Ask for fewer components with solver="auto", or take a subset with features= or observations=.'
             )
-        count, by_rows, saved = count or self._count(method), self._by_rows(method), options.out is not None
+        count, saved = count or self._count(method), options.out is not None
         searched = short if options.share and not method.iterates else count
 
-        def planned(scores: Scores) -> _Layout:
+        def planned(choice: tuple[bool, Scores]) -> _Layout:
+            by_rows, scores = choice
             needs = of_pca(matrix, self.resources, method, by_rows, count, searched, scores, saved)
             if method.iterates:
                 return self._iterating(method, needs, scores, count)
@@ -174,8 +180,8 @@ class Planner:
                 scores, needs.passes, route, cost.gram_seconds(matrix, self.resources, method.precision, route)
             )
 
-        places: list[Scores] = _places(saved, may_be_lazy=by_rows) if options.scores else ["none"]
-        return next(affordable(places, planned))
+        choices = [(side, place) for side in self._sides(method) for place in _places(options.scores, saved, side)]
+        return next(affordable(choices, planned))
 
     def _iterating(self, method: Method, needs: Demand, scores: Scores, count: int) -> _Layout:
         """A larger basis restarts less often, but may not crowd out the data."""
@@ -214,12 +220,14 @@ def plan_projection(
     def planned(scores: Scores) -> tuple[Scores, Route]:
         return scores, find_route(matrix, of_projection(matrix, resources, precision, count, scores), resources)
 
-    return next(affordable(_places(saved, may_be_lazy=True), planned))
+    return next(affordable(_places(True, saved, may_be_lazy=True), planned))
 
 
 def plan_moments(matrix: Matrix, resources: Resources) -> Route:
     return best_route(matrix, of_moments(matrix), resources)
 
 
-def _places(saved: bool, may_be_lazy: bool) -> list[Scores]:
+def _places(wanted: bool, saved: bool, may_be_lazy: bool) -> list[Scores]:
+    if not wanted:
+        return ["none"]
     return ["store"] if saved else ["memory", "lazy"] if may_be_lazy else ["memory"]

@@ -18,7 +18,7 @@ _SLAB = 2**19  # Entries: enough to dwarf Python's share of the work, and few en
 _WORKING_BYTES = 32  # For each entry of a slab: its subset, and the parts that it is split into.
 _BLAS = 4 * MB
 _COMPILING = 40 * MB  # The kernels are compiled in the first job after installing.
-_MANY_PASSES = 6
+_MANY_PASSES = 4
 
 
 def sparse_routes(matrix: Matrix, demand: Demand, resources: Resources, shrink: int) -> Iterator[Route]:

@@ -11,7 +11,7 @@ from bigpca.matrix import Matrix
 from bigpca.options import Options
 from bigpca.passes import Reader, Session, check_gaps, moments_of
 from bigpca.passes.moments import summarise
-from bigpca.passes.opening import is_list
+from bigpca.passes.opening import annotated_matrix, is_list, open_data
 from bigpca.passes.products import Scorer, lazy_scores, multiply
 from bigpca.passes.sinks import ArraySink, Sink, ZarrSink
 from bigpca.paths import PathLike
@@ -94,23 +94,19 @@ def project(
     replay = stored_steps(result) or Replay([], result.center, np.arange(result.center.size))
     needed = needed_features(replay, fit)
     with Session(options) as session:
-        source = session.open_source(_with_observation_dim(data, result))
+        source = open_data(session, _with_observation_dim(data, result))
         told = observation_dim is not None or transpose is not None
         axis = 0 if is_list(data) else source.observation_axis(observation_dim, transpose) if told else None
         axis, places = match(replay.inputs, int(result.attrs["observation_axis"]), source, axis, needed, absent)
-        given, present = session.arrange(source, axis, observations, places >= 0), places[places >= 0]
+        given, present = annotated_matrix(session, source, axis, observations, places >= 0), places[places >= 0]
         found = int(needed[present].sum())
+        filling = absent if found < needed.sum() else "raise"
         try:
-            matrix, fit = replayed(session, given, present, replay, fit, absent if found < needed.sum() else "raise")
-            scores = _scores(
-                session, matrix, fit.least_squares() if absent == "lstsq" and found < needed.sum() else fit, result
-            )
+            matrix, fit = replayed(session, given, present, replay, fit, filling)
+            scores = _scores(session, matrix, fit.least_squares() if filling == "lstsq" else fit, result)
         except GapError:
-            check_gaps(
-                moments_of(given, session.engine),
-                given.labels,
-                masked=~replay.inputs.values.ravel()[present].astype(bool) if replay.applied else ~needed[present],
-            )
+            read = replay.applied[0].seen if replay.applied else needed
+            check_gaps(moments_of(given, session.engine), given.labels, masked=~read[present])
             raise
     return scores if absent == "raise" else scores.assign_attrs(features_found=found, features_needed=int(needed.sum()))
 

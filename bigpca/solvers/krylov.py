@@ -60,7 +60,7 @@ def iterate(
     start: Array | None = None,
 ) -> Spectrum:
     """The ``count`` leading eigenpairs of the operator ``apply``. ``start`` has good guesses at them, as columns."""
-    rng = np.random.default_rng(seed)
+    rng, start = np.random.default_rng(seed), start if start is not None and len(start) == size else None
     block = rng.standard_normal((min(size, iteration.block if start is None else iteration.widest), size))
     if start is not None:
         block[: start.shape[1]] = start.T

@@ -1,6 +1,6 @@
 """The data as a step sees it while it is fitted."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -18,19 +18,26 @@ from bigpca.summaries import Grouped, Moments, Tally, Total
 
 # Folds a function over a matrix's rows, given the bytes of one summary and of all the values for the observations.
 Run = Callable[[Matrix, Callable[[Iterator[Tile]], Any], int, int], Any]
+Columns = Mapping[str, Any]  # Each has a value for every observation.
 
 _FEW_NUMBERS = 4 * 8  # Bytes for each feature or observation.
 
 
 class _Dense(Step):
+    """It changes nothing, but is given checked, dense blocks."""
+
     columnwise = True
 
     def apply(self, block: Block, fitted: Mapping[str, Any]) -> Block:
         return block
 
 
-class _Counts(_Dense):
-    keeps_zeros = needs_counts = True
+class _AsStored(_Dense):
+    keeps_zeros = True
+
+
+class _Counts(_AsStored):
+    needs_counts = True
 
     def __init__(self, user: str) -> None:
         self.user = user
@@ -66,10 +73,17 @@ class Data:
         return pd.RangeIndex(self.shape[1]) if field or dim not in labels.coords.indexes else labels.coords.indexes[dim]
 
     def sum(
-        self, function: Callable[[Block], Any], sparse: bool = False, annotations: Sequence[str] = (), nbytes: int = 0
+        self,
+        function: Callable[[Block], Any],
+        sparse: bool = False,
+        annotations: Columns | None = None,
+        nbytes: int = 0,
     ) -> Array:
-        """The sum of what a function makes of each block. Give ``nbytes`` if that is over 32 for each feature."""
-        fold = partial(_sum, function, self._columns(annotations))
+        """The sum of what a function makes of each block.
+
+        A block has its rows of ``annotations``. Give the sum's ``nbytes`` if that is over 32 for each feature.
+        """
+        fold = partial(_sum, function, annotations or {})
         return self.run(self._blocks(sparse), fold, max(nbytes, _FEW_NUMBERS * self.shape[1]), 0).value
 
     def each(self, function: Callable[[Block], Array], sparse: bool = False) -> Array:
@@ -82,6 +96,10 @@ class Data:
         count = 1 if groups is None else int(groups.max()) + 1
         fold = partial(_moments, self.shape[1], groups, count)
         return self.run(self._blocks(True), fold, 2 * _FEW_NUMBERS * count * self.shape[1], 0).groups
+
+    def annotation(self, name: str, user: Step, complete: bool = True) -> Any:
+        """A coordinate of the observations, as numbers or a ``pandas.Categorical``. If ``complete``, it has no gaps."""
+        return self.source.labels.annotation(name, user.name, complete)
 
     def counts(self, user: Step) -> Self:
         """The same data, refused in a step's name if it has a negative value."""
@@ -116,14 +134,7 @@ class Data:
         return Matrix.of_rows(store, self.labels, self.source)
 
     def _blocks(self, sparse: bool) -> Matrix:
-        return self.after(_Same() if sparse else _Dense(), Fitted()).matrix()
-
-    def _columns(self, names: Sequence[str]) -> dict[str, Any]:
-        return {name: self.source.labels.annotation(name, "A step") for name in names}
-
-
-class _Same(_Dense):
-    keeps_zeros = True
+        return self.after(_AsStored() if sparse else _Dense(), Fitted()).matrix()
 
 
 def _check(step: Step, fitted: Fitted, shape: tuple[int, int]) -> None:
@@ -142,7 +153,7 @@ def _check(step: Step, fitted: Fitted, shape: tuple[int, int]) -> None:
             raise BigPCAError(f"{step} keeps none of the {length:,} {noun}s. Loosen it, or check transpose=.")
 
 
-def _sum(function: Callable[[Block], Any], columns: Mapping[str, Any], tiles: Iterator[Tile]) -> Total:
+def _sum(function: Callable[[Block], Any], columns: Columns, tiles: Iterator[Tile]) -> Total:
     blocks = (Block(values, {name: column[where] for name, column in columns.items()}) for where, values in tiles)
     return Total(sum(np.asarray(function(block), np.float64) for block in blocks))
 

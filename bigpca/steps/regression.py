@@ -66,12 +66,12 @@ class RegressOut(Step):
 
     def forecast(self, data: Data) -> Fitted:
         for name in (*self.keep, *self.covariates):
-            data.source.labels.annotation(name, self.name, complete=False)
+            data.annotation(name, self, complete=False)
         return Fitted()
 
     def fit(self, data: Data) -> Fitted:
         (n, p), names = data.shape, [*self.keep, *self.covariates]
-        columns = {name: data.source.labels.annotation(name, self.name) for name in names}
+        columns = {name: data.annotation(name, self) for name in names}
         terms = [self._term(name, column) for name, column in columns.items()]
         owners = np.array([term["name"] for term in terms for _ in term.get("levels", range(2))[1:]], object)
         if len(owners) > MOST_COLUMNS or len(owners) >= n - 1:
@@ -89,7 +89,7 @@ class RegressOut(Step):
             )
         coefficients = np.zeros((len(owners), p))
         if fitted.any():
-            sums = data.sum(partial(_design_products, terms, means), True, names, nbytes=16 * (len(owners) + 8) * p)
+            sums = data.sum(partial(_design_products, terms, means), True, columns, nbytes=16 * (len(owners) + 8) * p)
             coefficients[fitted] = scipy.linalg.solve(cross[np.ix_(fitted, fitted)], sums.T[fitted], assume_a="pos")
         return Fitted({"terms": terms[len(self.keep) :]}, {"coefficients": coefficients[removed]})
 

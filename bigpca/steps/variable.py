@@ -69,7 +69,7 @@ class TopVariable(Step):
         if self.flavor == "seurat_v3":
             _loess()
         if self.batch is not None:
-            data.source.labels.annotation(self.batch, self.name, complete=False)
+            data.annotation(self.batch, self, complete=False)
         return Fitted(keep_features=np.arange(data.shape[1]) < self.n)
 
     def fit(self, data: Data) -> Fitted:
@@ -81,7 +81,7 @@ class TopVariable(Step):
             moments = self._unlogged(data).moments(batches)
             scores = np.stack([_dispersions(batch, expressed_only=batches is not None) for batch in moments])
         else:
-            scores = _standardised_variances(data.raw().counts(self), self.batch, batches)
+            scores = _standardised_variances(data.raw().counts(self), batches)
         order, score = self._ranking(np.where(allowed, scores, np.nan))
         keep = np.zeros(len(score), bool)
         keep[order[~np.isnan(score[order])][: self.n]] = True
@@ -113,7 +113,7 @@ class TopVariable(Step):
     def _batches(self, data: Data) -> Array | None:
         if self.batch is None:
             return None
-        codes, names = pd.factorize(data.source.labels.annotation(self.batch, self.name), sort=True)
+        codes, names = pd.factorize(data.annotation(self.batch, self), sort=True)
         if (single := np.bincount(codes) < 2).any():
             raise BigPCAError(
                 f"TopVariable cannot rank within {listing(names[single])} of {self.batch!r}: a batch needs two "
@@ -159,15 +159,14 @@ def _dispersions(moments: Moments, expressed_only: bool) -> Array:
     return scores
 
 
-def _standardised_variances(data: Data, batch: str | None, batches: Array | None) -> Array:
+def _standardised_variances(data: Data, batches: Array | None) -> Array:
     """For each batch, the variance of counts that are standardised by the trend, and clipped above."""
     moments = data.moments(batches)
     n, mean = np.array([[part.n] for part in moments]), np.stack([part.mean for part in moments])
     expected = np.stack([_trend(part) for part in moments])
     clipped = partial(_clipped_sums, mean + np.sqrt(expected * n))
-    if batches is not None:
-        data = data.after(Step(), Fitted(observations={(batch := f"number of {batch}"): batches}))
-    sums, squares = data.sum(clipped, True, [batch] if batch else [], nbytes=2 * mean.nbytes)
+    numbers = {"batch": np.zeros(data.shape[0], np.int8) if batches is None else batches}
+    sums, squares = data.sum(clipped, sparse=True, annotations=numbers, nbytes=2 * mean.nbytes)
     return (n * mean**2 + squares - 2 * sums * mean) / ((n - 1) * expected)
 
 
@@ -196,7 +195,7 @@ def _loess() -> Any:
 
 
 def _clipped_sums(bounds: Array, block: Block) -> Array:
-    sums, batches = np.zeros((2, *bounds.shape)), next(iter(block.annotations.values()), np.zeros(1, int))
+    sums, batches = np.zeros((2, *bounds.shape)), block.annotations["batch"]
     for batch in (found := np.unique(batches)):
         rows = block if len(found) == 1 else Block(block.values[np.flatnonzero(batches == batch)])
         clipped = rows.map(np.minimum, bounds[batch])

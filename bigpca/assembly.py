@@ -1,0 +1,78 @@
+"""Make the labelled result of a solution."""
+
+import json
+
+import numpy as np
+import xarray as xr
+
+from bigpca.errors import counted, listing, warn
+from bigpca.matrix import Matrix
+from bigpca.options import Options
+from bigpca.passes import Features, Prepared, Solution
+from bigpca.result import FORMAT, FORMAT_VERSION, Labeller
+from bigpca.result.steps import with_steps
+from bigpca.steps.chain import Applied
+from bigpca.steps.clipping import offset
+
+
+def assemble(solution: Solution, given: Matrix, prepared: Prepared, labeller: Labeller, options: Options) -> xr.Dataset:
+    """``given`` is the matrix before the steps."""
+    if options.clip is not None:
+        solution = solution._replace(features=_before_clipping(solution.features, prepared.applied[-1]))
+    result = _dataset(solution, prepared.matrix, labeller, options).assign_attrs(
+        observation_axis=given.observations.axes[0]
+    )
+    result = with_steps(result, prepared.applied, given.labels) if prepared.applied else result
+    result.encoding["inputs"] = given.paths  # So that saving the result will not replace it.
+    return result
+
+
+def _before_clipping(features: Features, clip: Applied) -> Features:
+    """The centre, scale and variance of the clipped values, in the units that they came in."""
+    fitted = {name: array[clip.kept] for name, array in clip.features.items()}
+    scale = fitted["scale"]
+    return features._replace(
+        center=offset(fitted) + features.center * scale, scale=scale, variance=features.variance * scale**2
+    )
+
+
+def _dataset(solution: Solution, matrix: Matrix, labeller: Labeller, options: Options) -> xr.Dataset:
+    _tell_user(solution, matrix, options)
+    features, squares, divisor = solution.features, solution.squares, matrix.shape[0] - options.ddof
+    solution.components[features.masked] = np.nan
+    variables = {
+        "components": labeller.per_feature(solution.components),
+        **({} if solution.scores is None else {"scores": labeller.scores(solution.scores)}),
+        "explained_variance": ("component", squares / divisor),
+        "explained_variance_ratio": ("component", squares / features.total),
+        "singular_values": ("component", np.sqrt(squares)),
+        "relative_error": ("component", solution.relative_error),
+        "center": labeller.per_feature(features.center),
+        "scale": labeller.per_feature(features.scale),
+        "feature_variance": labeller.per_feature(features.variance),
+        "total_variance": features.total / divisor,
+        "component": np.arange(1, len(squares) + 1),
+    }
+    attrs = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "solver": solution.method.solver.name,
+        "precision": solution.method.precision,
+        "n_observations": matrix.shape[0],
+        "observation_dim": labeller.observation_dim,
+        "options": json.dumps(options.recorded()),
+    }
+    dims = [*labeller.feature_dims, *([labeller.observation_dim] if options.scores else [])]
+    return labeller.dataset(variables, dims, attrs)
+
+
+def _tell_user(solution: Solution, matrix: Matrix, options: Options) -> None:
+    constant = np.flatnonzero(solution.features.variance == 0)
+    if options.scale and len(constant):
+        names = listing([matrix.labels.feature_name(position) for position in constant[:8]], len(constant))
+        warn(f"{counted(len(constant), 'constant feature')} cannot be scaled, and got zero loadings: {names}.")
+    if solution.method.solver.name != "tsqr" and (worst := solution.relative_error.max()) > options.tol:
+        warn(
+            f"solver={options.solver!r} gives the smallest variances with a relative error of up to {worst:.0e}, "
+            f'which is over tol={options.tol:g}. Use solver="auto".'
+        )

@@ -1,0 +1,60 @@
+"""What the passes of one call share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any, Self
+
+from bigpca.engine import Engine, find_resources
+from bigpca.matrix import Matrix, Tile
+from bigpca.options import Options
+from bigpca.passes.reader import Reader
+from bigpca.planning import Route, find_route, of_reading, of_step
+from bigpca.planning.demand import Demand
+
+
+class Session:
+    """One call's engine, and the copies of its data, which go on leaving the ``with`` block.
+
+    A ``forecast`` is for a plan, and reads nothing.
+    """
+
+    def __init__(self, options: Options, forecast: bool = False, engine: Engine | None = None) -> None:
+        self._copies = ExitStack()
+        self.options, self.forecast, self.peak = options, forecast, 0
+        self.engine = engine or Engine(find_resources(options.budget), options.progress)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._copies.close()
+
+    def release(self) -> None:
+        """Leave the copies to the lazy array that reads them. They go when it does."""
+        self._copies.pop_all()
+
+    def forecasting(self) -> "Session":
+        return Session(self.options, True, self.engine)
+
+    def by_rows(self, matrix: Matrix, passes: int = 1, most_kept: int | None = None) -> Matrix:
+        """The matrix, or a copy of it, in a form that others can read by rows so many times."""
+        resources, reader = self.engine.resources, self._copies.enter_context(Reader(matrix, self.engine))
+        most_kept = (resources.memory - matrix.held) // 3 if most_kept is None else most_kept
+        reader.follow(self._route(matrix, of_reading(passes, most_kept)))
+        return reader.served(self.forecast)
+
+    def fold_rows(
+        self, label: str, matrix: Matrix, function: Callable[[Iterator[Tile]], Any], summary: int, per_observation: int
+    ) -> Any:
+        """One pass for a step. The sizes are in bytes."""
+        with Reader(matrix, self.engine) as reader:
+            reader.follow(self.route_for_step(matrix, summary, per_observation))
+            return reader.fold(function, label)
+
+    def route_for_step(self, matrix: Matrix, summary: int, per_observation: int) -> Route:
+        return self._route(matrix, of_step(summary, per_observation))
+
+    def _route(self, matrix: Matrix, demand: Demand) -> Route:
+        route = find_route(matrix, demand, self.engine.resources)
+        self.peak = max(self.peak, route.peak)
+        return route
