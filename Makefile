@@ -9,7 +9,7 @@ demo: $(VENV)/has-all
 	$(BIN)/bigpca demo
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .

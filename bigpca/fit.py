@@ -135,7 +135,8 @@ def plan(data: Any, n_components: int | float | None = None, **options: Any) -> 
     """Say how :func:`pca` would run with the same arguments: its solver and why, its reads, its peak memory.
 
     Only metadata and labels are read, except that text files are parsed, and a Dask array computes
-    its chunks' lengths if they are unknown, and one block if it is sparse. A job that cannot fit raises here.
+    its chunks' lengths if they are unknown, and three blocks if it is large and sparse.
+    A job that cannot fit raises here.
 
     Examples
     --------

@@ -40,6 +40,7 @@ class Options:
     overwrite: bool = False
     progress: bool | None = None
     at_most: int | None = None  # Bounds "all components", for the command line's default.
+    fitted_array: str | None = None  # Unless told, `project` reads the same matrix of an AnnData as the fit did.
     samples_are_fewer: bool = False  # Unless told, a table's shorter side is its observations; for `--recipe bulk`.
 
     def __post_init__(self) -> None:
@@ -100,6 +101,7 @@ class Options:
             "tol": float(self.tol),
             "clip": None if self.clip is None else float(self.clip),
             "seed": int(self.seed),
+            "array": None if self.array is None else str(self.array),
         }
 
     def _refuse(self, name: str, wanted: str) -> None:

@@ -21,7 +21,7 @@ PAGES = [path for path in sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("notebooks
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 @pytest.mark.filterwarnings(
-    "ignore:.*(not in the fit|The data lacks):bigpca.BigPCAWarning"
+    "ignore:.*(not in the fit|The data lacks|saw only):bigpca.BigPCAWarning"
 )  # The text announces these.
 def test_examples(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -131,3 +131,14 @@ def test_auto_hands_over_when_krylov_is_slow_or_not_accurate_enough(rng, monkeyp
         result = bigpca.pca(x, 5)
         assert result.solver == solver
         assert_pca(result, x, rtol=1e-6)
+
+
+@pytest.mark.parametrize("low", [0, 10, 15, 400])
+@pytest.mark.parametrize("lead", [2e-4, 1e-5])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_variance_just_above_a_plateau(low, lead, seed):
+    spectrum = np.concatenate([[1 + lead], np.ones(3999 - low), np.linspace(0.2, 0.6, low)])
+    half = sp.diags_array(spectrum**0.5)
+    result = bigpca.pca(sp.vstack([half, -half]).tocsr(), 1, seed=seed)
+    assert result.solver == "krylov"
+    assert_allclose(result.singular_values**2 / 2, 1 + lead, rtol=1e-6)

@@ -102,6 +102,13 @@ def sparse_folder(tmp_path_factory):
         ("'columns.h5ad'", "pca(data, 5, memory=M, steps=[Log1p(), TopVariable(500)], solver='tsqr')", 120),
         ("'columns.h5ad'", "pca(data, 5, memory=M)", 150),
         ("anndata.read_zarr('rows.zarr')", "pca([data, data], 5, memory=M, steps=[Log1p()])", 120),
+        ("sp.vstack([np.ones((500, 10_000), 'f4'), sp.eye(10**6, 10_000)], 'csc')", "pca(data, 1, memory=M)", 150),
+        (
+            "sp.vstack([np.tri(400, 3000, 1500), *[sp.eye(3000)] * 30], 'csr')",
+            "pca(data, 3, memory=M, solver='gram')",
+            200,
+        ),
+        ("sp.csr_array(np.eye(8, dtype='f4')[np.arange(5 * 10**6) % 8])", "pca(data, 2, memory=M, scores=False)", 100),
     ],
 )
 def test_sparse_data_stays_within_the_budget(data, call, megabytes, sparse_folder):

@@ -225,3 +225,16 @@ def test_a_result_stored_in_format_1_opens_whole(tmp_path):
     assert result.site.values.tolist() == ["Åre", "007"]
     assert result["crew name"].values.tolist() == ["a", "b"] * 4
     assert_allclose(bigpca.project(result, x), result.scores)
+
+
+def test_a_result_stored_in_format_2_opens_whole(tmp_path):
+    """The archive was written by release 0.2.0, and must never be written again."""
+    shutil.unpack_archive(Path(__file__).with_name("stored") / "format-2.zip", tmp_path)
+    result = bigpca.open_result(tmp_path)
+    table = pd.DataFrame(np.arange(120.0).reshape(12, 10) ** 2 % 23, list("abcdefghijkl"), ["MT-1", *"ABCDEFGHI"])
+    sheet = pd.DataFrame({"lane": pd.Categorical(["x", "y", "y"] * 4)}, table.index)
+    scores = bigpca.project(result, table.iloc[:, ::-1], metadata=sheet)
+    assert_allclose(scores.sel(observation=result.observation.values), result.scores, atol=1e-12)
+    assert (result.format_version, result.sizes["feature"], result.lane.attrs["categories"]) == (2, 5, ["x", "y"])
+    assert result.sizes["observation"] < 12 and len(json.loads(result.steps)) == 11
+    assert_array_equal(scores.library_size, table.sum(axis=1))

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bigpca
 from bigpca import BigPCAError, BigPCAWarning
+from bigpca.errors import BudgetError
 from bigpca.steps import FilterCells, Log1p, Normalize, RegressOut, TopVariable
 from tests.oracle import assert_pca, counts
 
@@ -192,6 +193,8 @@ SHEET = "dose,sample,group,kept\n1.5,NA,b,TRUE\n2,s2,None,FALSE\n0.5,s1,a,TRUE\n
         "# made by hand\n" + SHEET.replace("s1", " S1 ").replace("\n2", "\n\n2"),
         "dose group kept\nNA 1.5 b TRUE\ns2 2 None FALSE\ns1 0.5 a TRUE\n007 3 a TRUE\n",
         SHEET + "3,007,a,TRUE\n",
+        SHEET.replace("E\n", "E,,\n"),
+        "".join(f"{number or ''},{line}\n" for number, line in enumerate(SHEET.splitlines())),
     ],
 )
 def test_sheets_as_people_save_them(text, table, tmp_path):
@@ -245,6 +248,66 @@ def test_annotate_after_filters(adata, tmp_path):
         scanpy.pl.pca(adata, color="plate", annotate_var_explained=True, show=False)
     adata.write_h5ad(tmp_path / "x.h5ad")
     del adata.layers["counts"], adata.raw
-    with pytest.raises(BigPCAError, match="Drop them first"):
+    with pytest.raises(BigPCAError, match="To drop them first"):
         bigpca.annotate(adata, result)
     assert bigpca.annotate(adata[adata.obs.in_pca].copy(), result).obs.in_pca.all()
+
+
+def test_two_columns_that_could_be_the_key(tmp_path):
+    table = pd.DataFrame(np.eye(3), ["1", "2", "3"])
+    (path := tmp_path / "sheet.csv").write_text('"","sample","group"\n"1",3,"c"\n"2",1,"a"\n"3",2,"b"\n')
+    assert list(bigpca.pca(table, metadata=path).group.values) == list("abc")
+    paired = pd.DataFrame({"partner": list("213"), "sample": list("123"), "lists": [[1], [2], [3]]})
+    with pytest.raises(BigPCAError, match="'partner', 'sample' all hold"):
+        bigpca.pca(table, metadata=paired)
+    assert list(bigpca.pca(table, metadata=paired.set_index("sample")).partner.values) == list("213")
+
+
+def test_codes_in_a_sheet_stay_text(table, tmp_path):
+    rows = ["id batch lanes dose", "s1 1.1 1,2 None", "s2 1.10 1,500 10", "007 1.2 3 20", "NA 1.2 3 20"]
+    (path := tmp_path / "sheet.tsv").write_text("\n".join(rows).replace(" ", "\t"))
+    result = bigpca.pca(table, metadata=path)
+    assert [result[name].values[1] for name in ("batch", "lanes", "dose")] == ["1.10", "1,500", "10"]
+
+
+def test_inputs_that_share_barcodes(adata):
+    a, b = adata.copy(), adata[::-1].copy()
+    b.obs_names = a.obs_names
+    sheet = pd.DataFrame({"run": ["b", "a"], "treated": [True, False]})
+    result = bigpca.pca(
+        {"a": a, "b": b}, 3, metadata=sheet, observations=(np.arange(90) % 45 < 20) == (np.arange(90) < 45)
+    )
+    assert_array_equal(result.treated, result.source == "b")
+    with pytest.raises(BigPCAError, match="share names of cells"):
+        bigpca.annotate(a[::-1].copy(), result)
+    with pytest.warns(BigPCAWarning, match="25 cells"):
+        bigpca.annotate(a, result.isel(observation=result.source == "a"))
+    assert_allclose(a.obsm["X_pca"], bigpca.project(result, a), atol=1e-9)
+
+
+def test_logarithms_are_not_taken_for_counts_in_silence(adata):
+    adata.layers["counts"], adata.X = adata.X, adata.X.log1p()
+    with pytest.warns(BigPCAWarning, match="looks like logarithms.*'Normalize'"):
+        bigpca.pca(adata, 2, steps=[Normalize(1e4), Log1p()])
+    result = bigpca.pca(adata, 2, array="counts", steps=[Normalize(1e4), Log1p()])
+    assert_allclose(bigpca.project(result, adata), result.scores, atol=1e-9)
+
+
+def test_tallies_of_unassigned_reads_are_no_genes(tmp_path):
+    table = pd.DataFrame(counts(4, 9).T + np.eye(9, 4), [*"abcdefgh", "__no_feature"], list("wxyz"))
+    table.to_csv(tmp_path / "x.tsv", sep="\t")
+    with pytest.warns(BigPCAWarning, match="'__no_feature' count reads"):
+        assert_pca(bigpca.pca(tmp_path / "x.tsv", 2, transpose=True), table.to_numpy()[:-1].T)
+
+
+def test_many_small_files_fit_a_small_budget(adata, tmp_path):
+    adata.write_h5ad(tmp_path / "x.h5ad")
+    assert bigpca.plan([tmp_path / "x.h5ad"] * 40, 3, memory="100MB").shape == (1800, 15)
+
+
+def test_the_budget_that_a_refusal_quotes_does_for_every_step(tmp_path):
+    anndata.AnnData(sp.csc_matrix(counts(3000, 2500))).write_h5ad(path := tmp_path / "x.h5ad")
+    with pytest.raises(BudgetError) as refusal:
+        bigpca.pca(path, 30, memory="30MB", **bigpca.steps.recipe("single-cell"))
+    for call in (bigpca.plan, bigpca.pca):
+        call(path, 30, memory=refusal.value.needed, **bigpca.steps.recipe("single-cell"))

@@ -123,7 +123,7 @@ def test_unsorted_and_repeated_indices_leave_the_users_matrix_alone(solver, turn
         ("indices", 5, 30, "index 30, outside 0 to 29"),
         ("indices", -1, -1, "index -1"),
         ("indices", 0, 2**32 + 1, "index 4294967297"),
-        ("indptr", 3, 10**6, "indptr falls"),
+        ("indptr", 3, 10**6, "indptr falls at position 4"),
         ("indptr", -1, 10**6, "indptr runs from"),
         ("indptr", 0, -1, "indptr runs from"),
     ],

@@ -151,7 +151,7 @@ def test_seurat_v3_combines_the_ranks_of_each_batch(container, tiny_tiles):
 def test_excluded_genes_make_room_for_others():
     x = counts(60, 40)
     x[:, :3] *= 100
-    for exclude in ("^mt-", {"MT-0", "MT-1", "MT-2", "elsewhere"}):
+    for exclude in ("^mt-", {"MT-0", "MT-1", "MT-2", "elsewhere"}, np.arange(40) < 3):
         assert_pca(bigpca.pca(cells(x), 2, steps=[TopVariable(5, exclude=exclude)]), top(x[:, 3:], 5))
 
 
@@ -335,7 +335,7 @@ def test_absent_features(container, steps, absent):
     result, new = bigpca.pca(cells(x), 3, steps=steps), cells(x, container)[:, has].copy()
     with pytest.raises(BigPCAError, match=r"lacks 6 of the 30 features.*'MT-0'.*absent="):
         bigpca.project(result, new)
-    with pytest.warns(BigPCAWarning, match=r"lacks 6 of the 30.*80\.0%"):
+    with pytest.warns(BigPCAWarning, match=r"lacks 6 of the 30.*80\.0%|saw only the features"):
         scores = bigpca.project(result, new, absent=absent)
     assert (scores.features_found, scores.features_needed) == (24, 30)
     kept = cells(x).var_names.isin(result.feature.values)
@@ -368,3 +368,39 @@ def test_logs_are_taken_only_of_the_genes_kept_and_reads_are_as_planned(monkeypa
     assert (plan.reads, plan.shape, reads) == (1, (300, 20), []) and "4. TopVariable(n=20" in str(plan)
     bigpca.pca(data, 3, **options)
     assert (len(reads), widths) == (3, {20})
+
+
+class Contrast(Step):
+    def fit(self, data):
+        return Fitted(features={"steady": np.arange(data.shape[1]) < 5})
+
+    def apply(self, block, fitted):
+        return np.gradient(block.values, axis=1) - block.values[:, fitted["steady"]].mean(axis=1, keepdims=True)
+
+
+def test_a_step_sees_the_fitted_order_and_its_own_masks(tmp_path):
+    data = cells(counts(40, 30))
+    bigpca.pca(data, 3, steps=[Contrast()], out=tmp_path / "pcs.zarr")
+    result = bigpca.open_result(tmp_path / "pcs.zarr")
+    assert_allclose(bigpca.project(result, data[:, ::-1]), result.scores, atol=1e-12)
+
+
+def test_select_after_a_filter():
+    x = counts(40, 30) + np.eye(40, 30)
+    x[:, 4] = 0
+    for features in (["g4", "g5", "g9"], np.isin(np.arange(30), [4, 5, 9])):
+        with pytest.warns(BigPCAWarning, match="cannot keep 'g4'"):
+            assert_pca(bigpca.pca(cells(x), 2, steps=[FilterGenes(1), Select(features)]), x[:, [5, 9]])
+
+
+def test_covariates_that_are_not_what_they_seem():
+    data = cells(counts(90, 10))
+    days = np.datetime64("2020-01-01", "s") + np.arange(90) ** 2 * 3600
+    data.obs = data.obs.assign(donor=np.arange(90) // 3, rin=[*["7.1", "8", "9.2"] * 29, "n.d.", "8", "8"], day=days)
+    with pytest.warns(BigPCAWarning, match="slope to 'donor'"):
+        bigpca.pca(data, 2, steps=[RegressOut("donor")])
+    with pytest.raises(BigPCAError, match=r"holds numbers, but also 'n\.d\.'"):
+        bigpca.pca(data, 2, steps=[RegressOut("rin")])
+    result = bigpca.pca(data, 2, steps=[RegressOut(["day", "donor"], categorical="donor")])
+    data.obs = data.obs.assign(day=days.astype("datetime64[ns]"), donor=data.obs.donor * 1.0)
+    assert_allclose(bigpca.project(result, data), result.scores, atol=1e-9)

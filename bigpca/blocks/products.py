@@ -55,7 +55,8 @@ class Basis:
         if sparse:
             self._panels, self._sums = _zero_panels(self.length, self.count, dtype), vectors.sum(axis=0)
             for columns, panel in _columns(self._panels, self.count):
-                panel[...] = vectors[:, columns]
+                with np.errstate(over="ignore"):  # The product shows it, and a wider type takes over.
+                    panel[...] = vectors[:, columns]
 
     def times(self, tile: Lines, start: Array | None = None, back: "TransposedSum | None" = None) -> Array:
         """``tile @ vectors``, plus ``start`` if the tile is sparse. ``back`` takes the tile's transpose times that."""
@@ -127,14 +128,16 @@ class ShiftedCrossProduct:
         self._total += self._edge[:, None]
 
 
-def _fullest(tile: Sparse) -> Array:
-    """Flags the columns for BLAS, in a number that fills whole cache lines."""
-    counts = np.bincount(tile.indices, minlength=tile.width)
-    number, lane = int((counts > _FULL_FOR_BLAS * len(tile)).sum()), lanes.BYTES // 8
-    return np.isin(np.arange(tile.width), np.argsort(-counts, kind="stable")[: -(-number // lane) * lane])
+def _fullest(tile: Sparse, most: int) -> Array:
+    """Flags the columns for BLAS, in a number that fills whole cache lines. Those with a large mean come first."""
+    counts, lane = np.bincount(tile.indices, minlength=tile.width), lanes.BYTES // 8
+    squares = tile.with_data(np.square(tile.data, dtype=np.float64)).column_sums()
+    steady = tile.column_sums() ** 2 > 0.99 * len(tile) * squares
+    number = min(int((counts > _FULL_FOR_BLAS * len(tile)).sum()), most)
+    return np.isin(np.arange(tile.width), np.lexsort((-counts, ~steady))[: -(-number // lane) * lane])
 
 
-def sparse_cross_product(tiles: Iterable[Sparse], size: int) -> tuple[Array, Array]:
+def sparse_cross_product(tiles: Iterable[Sparse], size: int, most_full: int) -> tuple[Array, Array]:
     """The cross product of rows less an origin, as a Fortran-ordered lower triangle, and that origin.
 
     The columns that are fullest in the first tile go through BLAS, less their mean there. The others
@@ -143,7 +146,7 @@ def sparse_cross_product(tiles: Iterable[Sparse], size: int) -> tuple[Array, Arr
     total, origin, splitter = np.zeros((size, size), order="F"), np.zeros(size), None
     for tile in tiles:
         if splitter is None:
-            splitter = Splitter(_fullest(tile))
+            splitter = Splitter(_fullest(tile, most_full))
             full = splitter.full.chosen
             origin[full] = tile.column_sums()[full] / len(tile)
             corner, sides = np.zeros((len(full),) * 2, order="F"), TransposedSum(size, len(full), np.float64)

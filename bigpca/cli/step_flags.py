@@ -31,7 +31,9 @@ Pseudocount = Annotated[float | None, _flag("Add this before --log; by default 1
 Select = Annotated[str | None, _flag("Keep these genes after normalising, given like --features.")]
 Top = Annotated[int | None, _flag("Keep so many of the most variable genes.")]
 Flavor = Annotated[str | None, _flag("How --top ranks: variance (the default), seurat or seurat_v3.")]
-Exclude = Annotated[str | None, _flag("Genes that --top may not choose: a regular expression, or @FILE of names.")]
+Exclude = Annotated[
+    str | None, _flag("Genes that --top may not choose: a regular expression, or given like --features.")
+]
 Batch = Annotated[str | None, _flag("An annotation within whose levels --top ranks.")]
 Pearson = Annotated[bool, _flag("Take analytic Pearson residuals of the counts.", "--pearson-residuals")]
 Theta = Annotated[float | None, _flag("Overdispersion for --pearson-residuals; by default 100.")]
@@ -79,7 +81,7 @@ def preprocessing(flags: dict[str, Any]) -> dict[str, Any]:
     put(steps.Normalize, total=_total(flags["normalize"]))
     put(steps.Log, base=flags["log_base"], pseudocount=flags["pseudocount"])
     put(steps.Select, features=subset(flags["select"]))
-    exclude = names(flags["exclude"]) if (flags["exclude"] or "").startswith("@") else flags["exclude"]
+    exclude = flags["exclude"] if "{" in (flags["exclude"] or "") else subset(flags["exclude"])  # As in RP{1,2}.
     put(steps.TopVariable, n=flags["top"], flavor=flags["flavor"], exclude=exclude, batch=flags["batch"])
     if flags["log1p"]:
         chosen[steps.Log1p] = steps.Log1p()
@@ -100,7 +102,8 @@ def preprocessing(flags: dict[str, Any]) -> dict[str, Any]:
     # A plain variance ranks the final values; the other flavors need them before they are centred.
     by_variance = getattr(chosen.get(steps.TopVariable), "flavor", "") == "variance"
     order += [*late, steps.TopVariable] if by_variance else [steps.TopVariable, *late]
-    scale = preset.get("scale", False) if flags["scale"] is None else flags["scale"]
+    # Residuals have unit variance by their model, and a clip of their own.
+    scale = (preset.get("scale", False) and not flags["pearson"]) if flags["scale"] is None else flags["scale"]
     return {
         "steps": [chosen[kind] for kind in order if kind in chosen],
         "scale": scale,

@@ -14,6 +14,7 @@ import xarray as xr
 from bigpca.errors import BigPCAError, listing, require
 from bigpca.paths import check_apart, local_path, replacing
 from bigpca.result import check_result, storable_names
+from bigpca.result.labelling import POSITION
 
 _BLOCK = 2**20  # Cells.
 _FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z) *[-=+@\t\r]")
@@ -38,7 +39,10 @@ def by_component(array: xr.DataArray) -> Iterator[pd.DataFrame]:
     columns, dims = [f"PC{number}" for number in array.component.values], array.dims[:-1]
     stacked = [dim for dim in dims if isinstance(array.indexes.get(dim), pd.MultiIndex)]
     array = array.reset_index(stacked)
-    labels = [*(dim for dim in dims if dim not in stacked), *(n for n in array.coords if n not in array.dims)]
+    labels = [
+        *(dim for dim in dims if dim not in stacked),
+        *(n for n in array.coords if n not in (*array.dims, POSITION)),
+    ]
     names = storable_names(labels, reserved=[column.lower() for column in columns])
     step = max(1, _BLOCK * array.shape[0] // array.size)
     edges = np.cumsum([0, *(array.chunks[0] if array.chunks else array.shape[:1])])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
@@ -32,9 +33,11 @@ class Source:
     text: Mapping[int, str] = field(default_factory=dict)
     paths: tuple[Path, ...] = ()
     held: int = 0
+    library: int = 0  # What importing its format's library takes, besides ``held``.
     usual: Array | None = None
     oriented: bool = False
     is_table: bool = False
+    origins: pd.Index | None = None  # Of a list of inputs: the one that each observation came from.
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -73,7 +76,14 @@ def arrange(source: Source, axis: int, observations: Any = None, features: Any =
         flags = observations if axis == 0 else features
         masks[(1,)] = _numeric_columns(source, masks[(1,)], flags, "features" if axis == 0 else "observations")
     sides = (Side(axes, tuple(shape[a] for a in axes)) for axes in masks)
-    whole = Matrix(source.store, next(sides), next(sides), _labels(source, axis, others), source.paths, source.held)
+    whole = Matrix(
+        source.store,
+        next(sides),
+        next(sides),
+        _labels(source, axis, others),
+        source.paths,
+        source.held + source.library,
+    )
     return whole.narrowed(*(None if mask is None else mask.ravel() for mask in masks.values()))
 
 

@@ -18,6 +18,8 @@ from bigpca.matrix.tiling import Tile
 from bigpca.matrix.view import Labels, Matrix
 from bigpca.stores import Stacked
 
+SHARED_NAMES = "shares_names"  # Attribute of the source coordinate, if a name alone does not identify an observation.
+
 
 def stack(parts: Sequence[Matrix], names: Sequence[str]) -> Source:
     """The parts can be read by rows. Only features that all have are kept: the others are unknown, not zero."""
@@ -38,9 +40,14 @@ def stack(parts: Sequence[Matrix], names: Sequence[str]) -> Source:
     coords = coords.drop_vars(columns, errors="ignore")
     coords = coords.assign_coords({name: as_variable(dims[0], column) for name, column in columns.items()})
     sources = pd.Categorical(names, dict.fromkeys(names)).repeat([part.shape[0] for part in parts])
-    coords = coords.assign_coords({free_name("source", coords): as_variable(dims[0], sources)})
-    paths = tuple(path for part in parts for path in part.paths)
-    return Source(Stacked(stores), dims, coords, paths=paths, held=sum(part.held for part in parts))
+    origin, name = as_variable(dims[0], sources), free_name("source", coords)
+    if name != "source":
+        warn(f"The observations have an annotation 'source', so the input that each came from is in {name!r}.")
+    if dims[0] in coords.indexes and not coords.indexes[dims[0]].is_unique:
+        origin.attrs[SHARED_NAMES] = 1
+    paths, held = tuple(path for part in parts for path in part.paths), sum(part.held for part in parts)
+    coords = coords.assign_coords({name: origin})
+    return Source(Stacked(stores), dims, coords, paths=paths, held=held, origins=pd.Index(origin.values, object))
 
 
 def _aligned(picker: Picker | None, sparse: bool, tiles: Iterator[Tile], dense_rows: int) -> Iterator[Tile]:

@@ -34,10 +34,12 @@ def moments_of(matrix: Matrix, engine: Engine) -> Moments:
 
 def summarise(reader: Reader, summary: Any = None, scaling: Scaling = _AS_THEY_ARE) -> tuple[Moments, Any]:
     """The moments and, if its class is given, a factor over the side that tiles span."""
-    n, p = reader.matrix.shape
+    (n, p), sparsity = reader.matrix.shape, reader.matrix.sparsity
     label = "Moments" if summary is None else "Factoring"
     if reader.route.tiler.by_rows:
-        result = reader.fold(partial(summarise_rows, summary, p), label)
+        result = reader.fold(
+            partial(summarise_rows, summary, p, most_full=sparsity.full_columns(n) if sparsity else 0), label
+        )
         return (result, None) if summary is None else result
     table = np.empty((p, 5))
     sink = ArraySink(table)
@@ -46,12 +48,12 @@ def summarise(reader: Reader, summary: Any = None, scaling: Scaling = _AS_THEY_A
     return Moments(n, mean, np.zeros(p), m2, Gaps(*gaps)), factor
 
 
-def summarise_rows(summary: Any, width: int, tiles: Iterator[Tile]) -> Any:
+def summarise_rows(summary: Any, width: int, tiles: Iterator[Tile], most_full: int = 0) -> Any:
     tally, first = Tally(width), next(tiles)
     rows = (tally.absorb(values, where.start) for where, values in chain([first], tiles))  # type: ignore[union-attr]
     sparse = isinstance(first.values, Sparse)
     del first
-    factor = summary.about_means(rows, width, tally) if summary and sparse else _factor(summary, rows, width)
+    factor = summary.about_means(rows, width, most_full, tally) if summary and sparse else _factor(summary, rows, width)
     return tally.moments() if factor is None else Scatter(tally.moments(), factor)
 
 

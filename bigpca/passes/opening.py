@@ -37,13 +37,14 @@ def open_data(session: Session, data: Any) -> Source:
     named = (
         list(data.items()) if isinstance(data, Mapping) else [(_name(*entry), entry[1]) for entry in enumerate(data)]
     )
-    sources, memory = [], session.engine.resources.memory
+    sources: list[Source] = []
+    memory = session.engine.resources.memory
     for _, part in named:
-        sources.append(open_source(part, session.options, memory))
-        memory -= sources[-1].held
-    share = max(0, memory) // 3 // len(sources)
-    parts = [session.by_rows(arrange(source, _axis(session, source)), 1, share) for source in _placed(session, sources)]
-    return stack(parts, [str(name) for name, _ in named])
+        sources.append(open_source(part, session.options, memory, sum(source.held for source in sources)))
+    share, library = max(0, memory - sum(s.held for s in sources)) // 3 // len(sources), max(s.library for s in sources)
+    sources = _placed(session, [replace(source, library=0) for source in sources])
+    parts = [session.by_rows(arrange(source, _axis(session, source)), 1, share) for source in sources]
+    return replace(stack(parts, [str(name) for name, _ in named]), library=library)
 
 
 def annotated_matrix(session: Session, source: Source, axis: int, observations: Any, features: Any) -> Matrix:

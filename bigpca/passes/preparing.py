@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigpca.errors import BigPCAError
+from bigpca.errors import BigPCAError, BudgetError, size_text
 from bigpca.matrix import Matrix
 from bigpca.options import Options
 from bigpca.passes.session import Session
@@ -34,6 +34,8 @@ def steps_of(options: Options) -> list[Step]:
     given = options.steps
     steps = [given] if isinstance(given, Step | str | type) else [] if given is None else given
     if not isinstance(steps, list | tuple) or not all(isinstance(step, Step) for step in steps):
+        if isinstance(given, dict):
+            raise BigPCAError("steps= was given a dict. A recipe holds several arguments: pca(data, **recipe(name)).")
         raise BigPCAError(
             f"steps={given!r} is not valid. Give instances from bigpca.steps, as in [Normalize(1e4), Log1p()]."
         )
@@ -55,17 +57,49 @@ def prepare(session: Session, matrix: Matrix, steps: Sequence[Step]) -> Prepared
 def _room(session: Session, matrix: Matrix, steps: Sequence[Step]) -> int:
     """The memory that the solver is expected to leave. A job that cannot fit is refused here, before any read."""
     foreign = any(step.passes and not type(step).__module__.startswith("bigpca.") for step in steps)
-    filtered, expected = any(isinstance(step, FilterCells | FilterGenes) for step in steps), None
-    with session.forecasting() as forecast:
+    filtered = any(isinstance(step, FilterCells | FilterGenes) for step in steps) and not session.forecast
+    try:
+        return _spare(session.forecasting(), matrix, steps)
+    except BudgetError as error:
+        if (filtered or foreign) and _can_start(session, matrix, steps):
+            return 0  # What the steps really leave may fit.
+        raise _whole_need(session, matrix, steps, error) from error
+    except BigPCAError:
+        if foreign:  # It may add what a later step asks for.
+            return 0
+        raise
+
+
+def _can_start(session: Session, matrix: Matrix, steps: Sequence[Step]) -> bool:
+    try:
+        _prepare(session.forecasting(), matrix, steps[:1], 0)
+    except BudgetError:
+        return False
+    return True
+
+
+def _spare(forecast: Session, matrix: Matrix, steps: Sequence[Step]) -> int:
+    planner = Planner(_prepare(forecast, matrix, steps, 0).matrix, forecast.options, forecast.engine.resources)
+    plan = planner.first(planner.methods())
+    return plan.memory - max(forecast.peak, plan.peak - plan.route.allowance)
+
+
+def _whole_need(session: Session, matrix: Matrix, steps: Sequence[Step], error: BudgetError) -> BudgetError:
+    """Each stage quotes its own need, so try each quote until one does for all."""
+    resources, needed = session.engine.resources, error.needed
+    for _ in range(0 if resources.worker_bound else len(steps) + 3):
         try:
-            expected = _prepare(forecast, matrix, steps, 0).matrix
-            planner = Planner(expected, session.options, session.engine.resources)
-            plan = planner.first(planner.methods())
-        except BigPCAError:
-            if foreign or (filtered and expected is not None):
-                return 0  # What the steps really leave may be fine.
-            raise
-    return plan.memory - (plan.peak - plan.route.allowance)
+            _spare(session.forecasting(needed), matrix, steps)
+        except BudgetError as later:
+            needed = later.needed
+        else:
+            return BudgetError(
+                f"With its steps, this job needs {size_text(needed)} of memory, and the budget is "
+                f'{size_text(resources.memory)}. Set memory="{size_text(needed)}" or more, '
+                "or ask for fewer components, or take a subset.",
+                needed,
+            )
+    return error
 
 
 def _prepare(session: Session, matrix: Matrix, steps: Sequence[Step], room: int) -> Prepared:
@@ -75,7 +109,11 @@ def _prepare(session: Session, matrix: Matrix, steps: Sequence[Step], room: int)
         source = session.by_rows(matrix, passes, room // 2)
     copied = source.store is not matrix.store
     every = np.ones(matrix.shape[1], bool)
-    data, applied, reads = Data(source, np.flatnonzero(every), every, partial(session.fold_rows, "")), [], int(copied)
+    data, applied, reads = (
+        Data(source, np.flatnonzero(every), every, partial(session.fold_rows, ""), doubts=session.doubts),
+        [],
+        int(copied),
+    )
     for number, step in enumerate(steps):
         if _worth_staging(data, steps[number:]):
             narrow = data.matrix()

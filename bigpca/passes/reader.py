@@ -78,7 +78,7 @@ class Reader:
             store = Promised(matrix.store, matrix.shape, 0, int(sparsity.entries * sparsity.share))
         else:
             store = route.copy(route.copy_sweep.grid, matrix.store.dtype)  # type: ignore[call-arg, arg-type]
-        held = matrix.held + (store.held if isinstance(store, Stash) else route.allowance)
+        held = matrix.held + (store.held if isinstance(store, Stash) else route.allowance + store.held)
         observations, features, *_ = route.tiler
         return Matrix(store, observations, features, matrix.labels, matrix.paths, held, matrix.input_dtype)
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 from bigpca.engine import Engine, find_resources
+from bigpca.errors import listing, warn
 from bigpca.matrix import Matrix, Tile
 from bigpca.options import Options
 from bigpca.passes.reader import Reader
@@ -20,6 +21,7 @@ class Session:
 
     def __init__(self, options: Options, forecast: bool = False, engine: Engine | None = None) -> None:
         self._copies = ExitStack()
+        self.doubts: set[str] = set()
         self.options, self.forecast, self.peak = options, forecast, 0
         self.engine = engine or Engine(find_resources(options.budget), options.progress)
 
@@ -28,13 +30,19 @@ class Session:
 
     def __exit__(self, *error: object) -> None:
         self._copies.close()
+        if error[0] is None and (names := sorted(self.doubts)):
+            warn(
+                f"The data looks like logarithms, and is used as counts by {listing(names)}. "
+                "If the counts are in a layer or in raw, name that with array=."
+            )
 
     def release(self) -> None:
         """Leave the copies to the lazy array that reads them. They go when it does."""
         self._copies.pop_all()
 
-    def forecasting(self) -> "Session":
-        return Session(self.options, True, self.engine)
+    def forecasting(self, memory: int | None = None) -> "Session":
+        resources = self.engine.resources
+        return Session(self.options, True, Engine(resources._replace(memory=memory or resources.memory), False))
 
     def by_rows(self, matrix: Matrix, passes: int = 1, most_kept: int | None = None) -> Matrix:
         """The matrix, or a copy of it, in a form that others can read by rows so many times."""

@@ -125,11 +125,11 @@ def of_moments(matrix: Matrix) -> list[Demand]:
 
 
 def _full_columns_bytes(matrix: Matrix) -> int:
-    """A sparse cross product sums its fullest columns apart, and those are seldom over three times a row's entries."""
+    """A sparse cross product sums its fullest columns apart, in three arrays."""
     if (sparsity := matrix.sparsity) is None:
         return 0
     n, p = matrix.shape
-    return p * (3 * 8 * min(p, int(3 * sparsity.entries * sparsity.share / n)) + _STATISTICS)
+    return p * (3 * 8 * min(p, sparsity.full_columns(n)) + _STATISTICS)
 
 
 def _cells(matrix: Matrix) -> int:

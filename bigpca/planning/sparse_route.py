@@ -65,14 +65,13 @@ def _stashed(matrix: Matrix, demand: Demand, resources: Resources, size: int, tu
     assert copy_sweep.slab_size is not None
     copying = _reading_bytes(store, copy_sweep.slab_size)
     if turns:
-        strip = min(sparsity.entries, 4 * sparsity.entries // min(turned.STRIPS, matrix.shape[major]))
-        copying += turned.WORKING_BYTES * max(min(copy_sweep.slab_size, sparsity.entries), strip)
+        copying += turned.WORKING_BYTES * min(copy_sweep.slab_size + matrix.shape[1 - major], sparsity.entries)
     tables = 4 * turned.STRIPS * (sparsity.entries // copy_sweep.slab_size + 1) if turns else 0
     sides = Side((0,), matrix.shape[:1]), Side((1,), matrix.shape[1:])
     promised = Promised(store, matrix.shape, major, sparsity.entries)
     route = _direct(matrix, promised, sides, demand, resources, size, copy_sweep.threads * copying + tables)
 
-    peak = route.peak + 24 * matrix.shape[major]
+    peak = route.peak + 12 * matrix.shape[major]
     index, value = index_dtype(matrix.shape[1 - major]).itemsize, float_dtype(store.dtype).itemsize
     per_entry = index + value + (turned.entry_dtype(store.dtype).itemsize if turns else 0)
     most = (3 if store.dask_arrays else 1) * sparsity.entries * per_entry + MB

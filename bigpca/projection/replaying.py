@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bigpca.blocks import Array
-from bigpca.errors import BigPCAError, counted
+from bigpca.errors import BigPCAError, counted, listing, warn
 from bigpca.matrix import Labels, Matrix
 from bigpca.passes import Session
 from bigpca.result.steps import Replay
@@ -73,10 +73,17 @@ def replayed(
         source = _measured(session, source, present, replay.applied[: number + 1])
     for entry in replay.applied:
         check_annotations(entry.step, source.labels)
+    if absent in ("mean", "lstsq") and (
+        across := [e.step.name for e in replay.applied if e.step.changes_values and not e.step.columnwise]
+    ):
+        warn(
+            f"{listing(across)} saw only the features that the data has. If those that it lacks held a large share of "
+            "the counts, that shifts the scores: fit again on the shared features, with features=."
+        )
     wanted = _wanted(replay, fit)
     if absent != "zero" and not wanted[present].any():
         raise BigPCAError("The data has none of the features that the components use. Check their names.")
-    store, columns = derive(source, present, replay.applied, wanted, pad=absent == "zero")
+    store, columns = derive(source, present, replay.applied, wanted, absent == "zero", session.doubts)
     fit = fit.take(rows[columns])
     if replay.applied and isinstance((last := replay.applied[-1]).step, Clip):
         zero = offset(last.features)[columns]
@@ -95,7 +102,7 @@ def _wanted(replay: Replay, fit: Fit) -> Array:
 def _measured(session: Session, source: Matrix, present: Array, applied: Sequence[Applied]) -> Matrix:
     """With the coordinates that the last of these steps adds."""
     *before, (step, values, features, seen, _) = applied
-    columns = present[seen[present]]
+    columns = np.sort(present[seen[present]])
     if not len(columns):
         return source
     data = Data(

@@ -1,5 +1,6 @@
 """Scores of new observations."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def project(
     observation_dim, transpose : optional
         By default, the data lies as it did in the fit, unless its names show that it is turned.
     array, header, row_names, observations, metadata, memory, out, overwrite, progress : optional
-        As in :func:`bigpca.pca`.
+        As in :func:`bigpca.pca`. Of an AnnData, the layer that was fitted is read if it has one of that name.
 
     Returns
     -------
@@ -82,6 +83,7 @@ def project(
         observation_dim=observation_dim,
         transpose=bool(transpose),
         array=array,
+        fitted_array=json.loads(result.attrs.get("options", "{}")).get("array"),
         header=header,
         row_names=row_names,
         metadata=metadata,

@@ -15,6 +15,7 @@ from bigpca.errors import BigPCAError
 from bigpca.solvers.base import EPSILON, Spectrum
 
 MOST_PASSES = 2000
+_FEWEST_PASSES = 4  # Until then, a few outlying variances can make a flat spectrum look well parted.
 _CLUSTER = 1e-3  # Variances this close may hide further copies from a block.
 _NEIGHBOURS = 8  # Half of the narrowest block.
 _NOISE_UNSEEN = 3  # Some of the rounding lies outside the basis.
@@ -65,13 +66,15 @@ def iterate(
     if start is not None:
         block[: start.shape[1]] = start.T
     search = _Search(apply, count, iteration, tol, precision, rng)
-    spectrum = search.run(block)
+    spectrum = search.run(block, _FEWEST_PASSES if start is None else 1)
     # A block finds no more copies of one variance than it has vectors.
     squares, width = spectrum.squares, len(block)
     tops, bottoms = squares[: max(0, count - width)], squares[width - 1 : count - 1]
-    if ((bottoms > (1 - _CLUSTER) * tops) & (bottoms > 100 * _ROUNDING[precision] * squares[0])).any():
+    if (
+        (bottoms > (1 - max(_CLUSTER, min(0.9, 3 * tol))) * tops) & (bottoms > 100 * _ROUNDING[precision] * squares[0])
+    ).any():
         del spectrum
-        return search.run(rng.standard_normal((min(size, iteration.widest), size)))
+        return search.run(rng.standard_normal((min(size, iteration.widest), size)), _FEWEST_PASSES)
     return spectrum
 
 
@@ -90,8 +93,8 @@ class _Search:
         self.apply, self.count, self.iteration, self.tol, self.rng = apply, count, iteration, tol, rng
         self.rounding, self.residual_tol, self.passes = _ROUNDING[precision], 0.1 * tol**0.5, 0
 
-    def run(self, block: Array) -> Spectrum:
-        size = block.shape[1]
+    def run(self, block: Array, fewest: int) -> Spectrum:
+        size, earliest = block.shape[1], self.passes + fewest
         capacity = min(size, self.iteration.capacity)
         basis, projected = np.empty((capacity, size)), np.zeros((capacity, capacity))
         block, _ = self._next_block(basis[:0], block, 0.0)
@@ -111,8 +114,8 @@ class _Search:
             if used >= self.count:
                 current = projected[:used, :used]
                 squares, weights = (part[..., ::-1] for part in np.linalg.eigh((current + current.T) / 2))
-                errors = self._errors(squares, weights, links, current - current.T)
-                if errors is not None:
+                errors = self._errors(squares, weights, links, current - current.T, size)
+                if errors is not None and (self.passes >= earliest or not len(block)):
                     leading = weights[:, : self.count]
                     vectors, squares = basis[:used].T @ leading, np.maximum(squares[: self.count], 0)
                     return Spectrum(squares, vectors, errors=errors, residuals=(block, links @ leading))
@@ -156,7 +159,7 @@ class _Search:
             block = scipy.linalg.qr((block - block @ basis.T @ basis).T, mode="economic", check_finite=False)[0].T
         return block, block @ rest.T
 
-    def _errors(self, squares: Array, weights: Array, links: Array, skew: Array) -> Array | None:
+    def _errors(self, squares: Array, weights: Array, links: Array, skew: Array, size: int) -> Array | None:
         """The likely error of each variance, or None if more passes would improve one that needs it."""
         wanted, leading = squares[: self.count], weights[:, : self.count]
         residuals = np.linalg.norm(links @ leading, axis=0)
@@ -169,8 +172,9 @@ class _Search:
         gaps = sliding_window_view(spreads, _NEIGHBOURS + 1).min(axis=1)[: self.count]
 
         def error(residual: Array) -> Array:
-            second_order = np.divide(residual**2, gaps, out=residual.copy(), where=gaps > residual)
-            return np.where(residual <= self.residual_tol * wanted, second_order, residual)
+            # Among equal variances, one that is a little larger shows only by its small share in a random vector.
+            error = residual**2 / np.maximum(gaps, residual * min(1, 4 / size**0.5) + np.finfo(float).tiny)
+            return np.where(residual <= self.residual_tol * wanted, error, np.maximum(error, residual))
 
         settled = error(1.5 * residuals) <= self.tol * wanted
         if not (settled | (residuals <= np.maximum(noise / 4, self.rounding * squares[0]))).all():

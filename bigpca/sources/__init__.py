@@ -24,9 +24,9 @@ _BY_SUFFIX: dict[str, Callable[[Path, Request], Source]] = {
 }
 
 
-def open_source(data: Any, options: Options, memory: int) -> Source:
+def open_source(data: Any, options: Options, memory: int, taken: int = 0) -> Source:
     """Open a path or an object. ``memory`` bounds what may be parsed."""
-    request = Request(options.array, memory, options.header, options.row_names)
+    request = Request(options.array, memory, options.header, options.row_names, options.fitted_array, taken)
     source = _open_path(data, request) if isinstance(data, str | os.PathLike) else open_object(data, request)
     shape, dtype = source.store.shape, source.store.dtype
     if dtype.kind not in "biuf":
@@ -36,7 +36,7 @@ def open_source(data: Any, options: Options, memory: int) -> Source:
             f"The data has shape {shape}, and PCA needs observations by features. "
             "Give an array of two or more dimensions, none of them empty."
         )
-    return source
+    return replace(source, held=source.held + source.store.held)
 
 
 def _open_path(name: str | os.PathLike[str], request: Request) -> Source:

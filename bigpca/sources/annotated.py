@@ -64,7 +64,7 @@ def from_group(group: Any, request: Request, holder: object, open_array: OpenArr
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about older layouts, which it reads well.
         frames = [read(side) for side in sides]
-    return replace(labelled(Source(store), holder, *frames), held=FILE_LIBRARY + 16 * store.shape[0])
+    return replace(labelled(Source(store), holder, *frames), library=2 * FILE_LIBRARY)
 
 
 def from_object(adata: Any, request: Request, open_matrix: Callable[[Any], Source]) -> Source:
@@ -112,10 +112,9 @@ def _choose(request: Request, holder: object, x: bool, raw: bool, layers: list[s
         **({"raw": "raw/X"} if raw else {}),
         **{f"obsm/{name}": f"obsm/{name}" for name in obsm},
     }
-    wanted = str(request.array or "X").strip("/")
-    if path := shown.get(wanted) or next(
-        (p for p in (*shown.values(), *(f"layers/{n}" for n in layers)) if p == wanted), None
-    ):
-        return path
+    paths = {**{path: path for path in (*shown.values(), *(f"layers/{name}" for name in layers))}, **shown}
+    wanted = str(request.array or (request.fitted_array if request.fitted_array in paths else "X")).strip("/")
+    if wanted in paths:
+        return paths[wanted]
     remedy = f"Set array= to one of {listing(shown, most=20)}" if shown else "Give one that holds a matrix"
     raise BigPCAError(f"{holder} has no {'matrix X' if wanted == 'X' else f'array {wanted!r}'}. {remedy}.")

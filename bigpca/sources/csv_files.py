@@ -11,7 +11,7 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 
-from bigpca.errors import BigPCAError, warn
+from bigpca.errors import BigPCAError, listing, warn
 from bigpca.matrix import Source
 from bigpca.sources.csv_layout import GAPS, Layout, LayoutError, find_layout
 from bigpca.sources.frames import from_frame, unique_names
@@ -20,6 +20,10 @@ from bigpca.stores import InMemory
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat")
 _TOTAL = re.compile(r"((grand )?totals?|sum|all)?:?", re.IGNORECASE)
+_TALLIES = (  # HTSeq's, then STAR's.
+    *("__no_feature", "__ambiguous", "__too_low_aQual", "__not_aligned", "__alignment_not_unique"),
+    *("N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"),
+)
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 500_000
 
 
@@ -31,7 +35,7 @@ def open_path(path: Path, request: Request) -> Source:
             parsing = _parsing_bytes(path, layout.width)
             request.check_room(parsing, f"{path} is parsed whole, which", "convert the table to Zarr")
             file.seek(0)
-            frame = _without_total(_label(_parse(file, layout), layout))
+            frame = _without_tallies(_without_total(_label(_parse(file, layout), layout)))
     except UnicodeDecodeError as error:
         raise BigPCAError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
     except LayoutError as error:
@@ -96,6 +100,13 @@ def _label(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
         pd.RangeIndex(frame.shape[1]) if header is None else unique_names(header[columns], "The table", "column")
     )
     return frame
+
+
+def _without_tallies(frame: pd.DataFrame) -> pd.DataFrame:
+    """Read counters end or start a table with the reads that are in no gene, which would become the first component."""
+    if (tallies := frame.index.isin(_TALLIES)).any():
+        warn(f"The table's rows {listing(frame.index[tallies])} count reads that are in no gene, and were left out.")
+    return frame[~tallies] if tallies.any() else frame
 
 
 def _without_total(frame: pd.DataFrame) -> pd.DataFrame:

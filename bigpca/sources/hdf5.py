@@ -74,7 +74,7 @@ def open_path(path: Path, request: Request) -> Source:
         source = Source(
             decoded(_store(dataset), dataset.attrs),
             names if all(names) and len(set(names)) == len(names) else None,
-            held=FILE_LIBRARY,
+            library=FILE_LIBRARY,
         )
         for name, dim, length in zip(source.dims, dataset.dims, dataset.shape, strict=True):
             if len(dim) and (scale := dim[0]).shape == (length,):

@@ -35,7 +35,7 @@ def open_path(path: Path, request: Request) -> Source:
         )
     store = labelled.store_behind(stored, str(path))
     store.quick = True
-    return replace(labelled.from_dataset(dataset, chosen, decoded(store, attrs)), held=FILE_LIBRARY)
+    return replace(labelled.from_dataset(dataset, chosen, decoded(store, attrs)), library=FILE_LIBRARY)
 
 
 def _variables(group: Any, prefix: str = "") -> dict[str, Any]:

@@ -27,6 +27,8 @@ def open_object(data: Any, request: Request) -> Source:
     if _is_from(data, "anndata") and hasattr(data, "obs"):
         return annotated.from_object(data, request, lambda matrix: open_object(matrix, request._replace(array=None)))
     request.single("the data")
+    if _is_from(data, "anndata") and hasattr(data, "var_names"):
+        raise BigPCAError('An AnnData\'s raw has no names for the cells. Give the AnnData itself, with array="raw".')
     if _is_from(data, "anndata") and hasattr(data, "group"):  # A backed sparse matrix.
         return open_object(data.group, request)
     if _is_from(data, "h5py") and (hasattr(data, "dtype") or annotated.is_sparse_group(data)):

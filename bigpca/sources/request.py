@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from bigpca.errors import BigPCAError, BudgetError, listing, size_text
 
-FILE_LIBRARY = 12 * 2**20  # What importing netCDF4 or h5py takes.
+FILE_LIBRARY = 12 * 2**20  # What importing netCDF4, h5py or anndata takes.
 LABEL_COPIES = 2  # As read from the file, and in pandas' index.
 
 
@@ -14,6 +14,8 @@ class Request(NamedTuple):
     memory: int
     header: bool | None = None
     row_names: bool | None = None
+    fitted_array: str | None = None
+    taken: int = 0  # Of the memory, by earlier inputs of a list.
 
     def choose(self, arrays: Mapping[Any, Any], holder: object) -> Any:
         """The name of the array asked for or, if none was, of the only numeric one with two or more dimensions."""
@@ -34,8 +36,9 @@ class Request(NamedTuple):
 
     def check_room(self, needed: int, purpose: str, alternative: str) -> None:
         """Refuse to load what cannot fit. The budget named leaves room for the fit itself."""
-        if needed > self.memory:
-            advised = int(1.5 * needed + 3e7)
+        if self.taken + needed > self.memory:
+            advised = int(1.5 * (self.taken + needed) + 3e7)
+            purpose += f", beside the {size_text(self.taken)} of earlier inputs," if self.taken else ""
             raise BudgetError(
                 f"{purpose} needs about {size_text(needed)}, and the memory budget is {size_text(self.memory)}. "
                 f'Set memory="{size_text(advised)}", or {alternative}.',

@@ -42,7 +42,7 @@ def from_file(file: Any, path: Path, request: Request, open_array: OpenArray) ->
         }
     )
     kind = None if asked in groups else request.array
-    return replace(as_source(store, path, _values(group["barcodes"]), genes, kind), held=FILE_LIBRARY + 16 * shape[0])
+    return replace(as_source(store, path, _values(group["barcodes"]), genes, kind), library=FILE_LIBRARY)
 
 
 def as_source(store: Store, path: Path, barcodes: Any, genes: pd.DataFrame, kind: str | None) -> Source:

@@ -1,6 +1,5 @@
 """Bare NumPy, SciPy sparse and Dask arrays."""
 
-import math
 import mmap
 from pathlib import Path
 from typing import Any
@@ -59,16 +58,19 @@ def store_of(values: Any) -> Store:
 
 
 def _density(values: da.Array) -> float:
-    """The share of entries that are stored, going by the largest block."""
+    """The share of entries that are stored, going by the fullest of the first, middle and last blocks."""
     if values.size <= _SMALL:
         return 0.25
+    filled = [np.flatnonzero(lengths) for lengths in values.chunks]
+    keys = {tuple(int(numbers[int(part * (len(numbers) - 1))]) for numbers in filled) for part in (0, 0.5, 1)}
     try:
-        block = values.blocks[tuple(int(np.argmax(lengths)) for lengths in values.chunks)].to_delayed().item().compute()
+        return (
+            max(values.blocks[key].to_delayed().item().compute().size / values.blocks[key].size for key in keys) or 1e-6
+        )
     except Exception as error:
         raise BigPCAError(
             f"Cannot compute a block of the Dask array: {error!r}. Check what it is made from."
         ) from error
-    return max(block.size, block.shape[0]) / math.prod(block.shape)
 
 
 def files_behind(values: Any) -> tuple[Path, ...]:

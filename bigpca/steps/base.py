@@ -22,7 +22,7 @@ class Fitted:
     Attributes
     ----------
     values
-        Numbers, text, and lists of them.
+        What JSON holds: numbers, text, lists, and dicts with text for keys.
     features
         Numeric arrays whose last axis has an entry for each feature. ``apply`` gets those of its block's features.
     observations
@@ -49,6 +49,8 @@ class Step:
         A feature's output does not depend on the others, so those that are dropped later need not be computed.
     needs_counts
         Negative values are refused before ``apply`` sees them.
+    takes_fractions
+        Such a step has no doubts about data that looks like logarithms.
     selects
         ``fit`` may drop features.
     """
@@ -56,6 +58,7 @@ class Step:
     keeps_zeros: ClassVar[bool] = False
     columnwise: ClassVar[bool] = False
     needs_counts: ClassVar[bool] = False
+    takes_fractions: ClassVar[bool] = False
     selects: ClassVar[bool] = False
 
     defined: ClassVar[dict[tuple[str, str], type[Step]]] = {}
@@ -111,9 +114,9 @@ class Step:
     def _refuse(self, name: str, wanted: str) -> None:
         raise BigPCAError(f"In {self.name}, {name} cannot be {getattr(self, name)!r}. Give {wanted}.")
 
-    def _check_numbers(self, *names: str, above_zero: bool = False) -> None:
+    def _check_numbers(self, *names: str) -> None:
         """Each is None, or a number that is not negative."""
         for name in names:
             value = getattr(self, name)
-            if value is not None and not (is_number(value) and (value > 0 if above_zero else value >= 0)):
-                self._refuse(name, "a number above zero" if above_zero else "a number from zero up")
+            if value is not None and not (is_number(value) and value >= 0):
+                self._refuse(name, "a finite number from zero up, or None")

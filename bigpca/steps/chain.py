@@ -12,6 +12,8 @@ from bigpca.matrix import Derived, Labels, Matrix, Tile
 from bigpca.steps.base import Step
 from bigpca.steps.block import Block
 
+_LARGEST_LOG = 15
+
 
 class GapError(BigPCAError):
     """A step met NaN or infinity. A pass over the input can say more."""
@@ -42,17 +44,25 @@ def check_annotations(step: Step, labels: Labels) -> None:
 
 
 def derive(
-    matrix: Matrix, present: Array, applied: Sequence[Applied], wanted: Array, pad: bool = False
+    matrix: Matrix,
+    present: Array,
+    applied: Sequence[Applied],
+    wanted: Array,
+    pad: bool = False,
+    doubts: set[str] | None = None,
 ) -> tuple[Derived, Array]:
     """The ``wanted`` input features after the steps, and which they are, in the order in which they come.
 
     ``present`` says which input feature each of the matrix's is. With ``pad``, the others are zero.
+    Steps for counts that seem to meet logarithms add their names to ``doubts``.
     """
     *masks, _ = needs(applied, wanted) if applied else (wanted, wanted)
     matrix, columns = matrix.narrowed(features=masks[0][present]), present[masks[0][present]]
     real = columns
     columns = np.concatenate([columns, np.setdiff1d(np.flatnonzero(masks[0]), columns)]) if pad else columns
-    chain = _Chain(matrix.labels, real, len(columns))
+    chain = _Chain(matrix.labels, real, len(columns), doubts)
+    if applied:
+        columns = chain.sort(columns)
     for entry, mask in zip(applied, masks, strict=False):
         if entry.step.changes_values:
             columns = chain.select(columns, mask)
@@ -70,13 +80,21 @@ class _Stage(NamedTuple):
 
 
 class _Chain:
-    def __init__(self, labels: Labels, columns: Array, width: int) -> None:
+    def __init__(self, labels: Labels, columns: Array, width: int, doubts: set[str] | None) -> None:
+        self._doubts = doubts
+        self._first: _Stage | None = None
         self._stages: list[_Stage | Picker] = []
         self._labels: Labels | None = labels
         self._columns, self._width = columns, width
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_labels": None}  # They are large, and serve only to word an error.
+
+    def sort(self, columns: Array) -> Array:
+        """Into the fitted order, on which a step may rely."""
+        if (np.diff(columns) < 0).any():
+            self._stages.append(Picker(np.argsort(columns), len(columns)))
+        return np.sort(columns)
 
     def select(self, columns: Array, mask: Array) -> Array:
         if not (keep := mask[columns]).all():
@@ -89,7 +107,8 @@ class _Chain:
         annotations = {
             name: self._labels.annotation(name, entry.step.name, complete=False) for name in entry.step.annotations
         }
-        self._stages.append(_Stage(entry.step, fitted, annotations, columns))
+        self._stages.append(stage := _Stage(entry.step, fitted, annotations, columns))
+        self._first = self._first or stage
 
     def __call__(self, tiles: Iterator[Tile], dense_rows: int) -> Iterator[Tile]:
         tiles = map(self._enter, tiles)
@@ -111,6 +130,9 @@ class _Chain:
         step, values = stage.step, tile.values
         if step.needs_counts and stored(values).min(initial=0) < 0:
             raise self._negative(stage, tile)
+        wants_counts = stage is self._first and step.needs_counts and not step.takes_fractions
+        if self._doubts is not None and wants_counts and _seems_logged(tile):
+            self._doubts.add(step.name)
         annotations = {name: column[tile.where] for name, column in stage.annotations.items()}
         output = step.apply(Block(values, annotations), stage.fitted)
         output = output.values if isinstance(output, Block) else output
@@ -138,6 +160,14 @@ class _Chain:
             f"{stage.step.name} needs counts, and met the negative value {values.flat[at]:.4g} at {where}. Give raw "
             "counts, such as AnnData's raw or a layer with array=, and put this step before any that centres them."
         )
+
+
+def _seems_logged(tile: Tile) -> bool:
+    """Going by the first tile: estimated counts have fractions too, but reach far higher."""
+    values, first = stored(tile.values), isinstance(tile.where, slice) and tile.where.start == 0
+    return bool(
+        first and 2 < values.max(initial=0) < _LARGEST_LOG and (values % 1 != 0).sum() > np.count_nonzero(values) / 2
+    )
 
 
 def _each(apply: Callable[[Any, Tile], Any], stage: _Stage | Picker, tiles: Iterator[Tile]) -> Iterator[Tile]:

@@ -23,28 +23,22 @@ Columns = Mapping[str, Any]  # Each has a value for every observation.
 _FEW_NUMBERS = 4 * 8  # Bytes for each feature or observation.
 
 
-class _Dense(Step):
-    """It changes nothing, but is given checked, dense blocks."""
+class _Checked(Step):
+    """It changes nothing, but has the blocks checked, and made dense unless they may be ``sparse``."""
 
     columnwise = True
+
+    def __init__(self, sparse: bool, counts_for: Step | None = None) -> None:
+        self._name = "" if counts_for is None else counts_for.name
+        fractions = counts_for is None or counts_for.takes_fractions
+        vars(self).update(keeps_zeros=sparse, needs_counts=counts_for is not None, takes_fractions=fractions)
 
     def apply(self, block: Block, fitted: Mapping[str, Any]) -> Block:
         return block
 
-
-class _AsStored(_Dense):
-    keeps_zeros = True
-
-
-class _Counts(_AsStored):
-    needs_counts = True
-
-    def __init__(self, user: str) -> None:
-        self.user = user
-
     @property
     def name(self) -> str:
-        return self.user
+        return self._name
 
 
 @dataclass(frozen=True)
@@ -56,6 +50,7 @@ class Data:
     alive: Array  # Which input features are left.
     run: Run
     applied: tuple[Applied, ...] = ()  # The steps that the source has yet to go through.
+    doubts: set[str] | None = None  # See `derive`.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -103,7 +98,7 @@ class Data:
 
     def counts(self, user: Step) -> Self:
         """The same data, refused in a step's name if it has a negative value."""
-        return self.after(_Counts(user.name), Fitted())
+        return self.after(_Checked(True, user), Fitted())
 
     def raw(self) -> Self:
         """The same observations and features, with the values that they came with. It is for steps that select."""
@@ -118,7 +113,10 @@ class Data:
         _check(step, fitted, self.shape)
         alive, features = self.alive.copy(), {}
         for name, array in fitted.features.items():
-            features[name] = np.full((*np.shape(array)[:-1], len(alive)), np.nan)
+            array = np.asarray(array)
+            features[name] = np.full(
+                (*array.shape[:-1], len(alive)), np.nan if array.dtype.kind == "f" else 0, array.dtype
+            )
             features[name][..., self.alive] = array
         if fitted.keep_features is not None:
             alive[self.alive] = fitted.keep_features
@@ -130,11 +128,11 @@ class Data:
         """A matrix that applies the steps as it is read."""
         if not any(entry.step.changes_values for entry in self.applied):
             return self.source.narrowed(features=self.alive[self.present])
-        store, _ = derive(self.source, self.present, self.applied, self.alive)
+        store, _ = derive(self.source, self.present, self.applied, self.alive, doubts=self.doubts)
         return Matrix.of_rows(store, self.labels, self.source)
 
     def _blocks(self, sparse: bool) -> Matrix:
-        return self.after(_AsStored() if sparse else _Dense(), Fitted()).matrix()
+        return self.after(_Checked(sparse), Fitted()).matrix()
 
 
 def _check(step: Step, fitted: Fitted, shape: tuple[int, int]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bigpca.blocks import Array
-from bigpca.errors import BigPCAError, listing
+from bigpca.errors import BigPCAError, listing, warn
 from bigpca.matrix.subset import subset_mask
 from bigpca.steps.base import Fitted, Step
 from bigpca.steps.block import Block
@@ -70,7 +70,7 @@ class FilterCells(Step):
         return Fitted(features=marked, observations=found, keep_observations=keep)
 
     def measure(self, data: Data, fitted: Mapping[str, Any]) -> dict[str, Array]:
-        marked = fitted["matches"] > 0 if fitted else None
+        marked = fitted["matches"] if fitted else None
         totals, genes, *part = data.counts(self).each(partial(_measure_cells, marked), sparse=True).T
         found = {"library_size": totals.copy(), "gene_count": genes.astype(np.int64)}
         if part:
@@ -118,7 +118,7 @@ class Select(Step):
     Parameters
     ----------
     features
-        Names, a boolean mask over the features that are left, or the name of a boolean annotation.
+        Names, a boolean mask over the features that entered the first step, or the name of a boolean annotation.
     """
 
     features: Any
@@ -133,22 +133,33 @@ class Select(Step):
         if isinstance(self.features, str):
             return {"features": self.features}
         values = np.ravel(list(self.features) if isinstance(self.features, set | frozenset) else self.features)
-        return {"features": "a mask" if values.dtype == bool else listing(values, most=3)}
+        return {"features": "a mask" if values.dtype == bool else list(map(str, values))}
+
+    def __str__(self) -> str:
+        features = self.parameters()["features"]
+        return f"Select({listing(features, most=3) if isinstance(features, list) else features})"
 
     def forecast(self, data: Data) -> Fitted:
-        try:
-            return self.fit(data)
-        except BigPCAError:  # It may suit the features that earlier steps really leave.
-            if any(entry.step.selects for entry in data.applied):
-                return Fitted()
-            raise
+        keep = chosen(data, self.features, self)[data.alive]
+        return Fitted() if any(entry.step.selects for entry in data.applied) else Fitted(keep_features=keep)
 
     def fit(self, data: Data) -> Fitted:
-        labels = data.labels
-        mask = subset_mask(self.features, "features", labels.feature_sizes, labels.coords)
-        if mask is None:
-            raise BigPCAError("Select was given no features. Give names, a mask, or the name of an annotation.")
-        return Fitted(keep_features=mask.ravel() if labels.cells is None else mask.ravel()[labels.cells])
+        wanted = chosen(data, self.features, self)
+        if len(gone := np.flatnonzero(wanted & ~data.alive)):
+            names = listing([data.source.labels.feature_name(position) for position in gone[:8]], len(gone))
+            warn(f"Select cannot keep {names}, which an earlier step has dropped.")
+        return Fitted(keep_features=wanted[data.alive])
+
+
+def chosen(data: Data, subset: Any, user: Step) -> Array:
+    """A mask over the input's features, from what ``features=`` takes."""
+    labels = data.source.labels
+    try:
+        mask = subset_mask([] if subset is None else subset, "features", labels.feature_sizes, labels.coords)
+    except BigPCAError as error:
+        raise BigPCAError(str(error).replace("features=", user.name)) from None
+    assert mask is not None
+    return mask.ravel() if labels.cells is None else mask.ravel()[labels.cells]
 
 
 def matching(names: pd.Index, pattern: Any, user: Step) -> Array:

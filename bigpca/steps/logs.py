@@ -16,7 +16,7 @@ from bigpca.steps.block import Block
 class Log1p(Step):
     """The natural logarithm of one plus each value."""
 
-    keeps_zeros = columnwise = needs_counts = True
+    keeps_zeros = columnwise = needs_counts = takes_fractions = True
 
     def apply(self, block: Block, fitted: Mapping[str, Any]) -> Block:
         return block.map(np.log1p)
@@ -36,7 +36,7 @@ class Log(Step):
     base: float = 2
     pseudocount: float = 1
 
-    columnwise = needs_counts = True
+    columnwise = needs_counts = takes_fractions = True
 
     def __post_init__(self) -> None:
         self._check_numbers("base", "pseudocount")

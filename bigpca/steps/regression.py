@@ -12,7 +12,6 @@ import scipy.linalg
 from bigpca.blocks import Array
 from bigpca.blocks.products import TransposedSum
 from bigpca.errors import BigPCAError, counted, listing, warn
-from bigpca.matrix.subset import positions_of
 from bigpca.steps.base import Fitted, Step
 from bigpca.steps.block import Block
 from bigpca.steps.data import Data
@@ -20,6 +19,7 @@ from bigpca.steps.data import Data
 MOST_COLUMNS = 1000
 _ALIASED = 1e-10  # Of a column's sum of squares, left over from the columns before it.
 _ROWS = 4096
+_FEW = 20  # Whole numbers, which may well be batches.
 
 Term = dict[str, Any]  # A name, and either its levels or its mean and spread.
 
@@ -98,11 +98,21 @@ class RegressOut(Step):
 
     def _term(self, name: str, column: Any) -> Term:
         if isinstance(column, pd.Categorical) or name in self.categorical:
-            return {
-                "name": name,
-                "levels": list(map(str, pd.Categorical(column).remove_unused_categories().categories)),
-            }
-        if column.dtype.kind in "iu" and 2 < len(np.unique(column)) <= min(20, len(column) // 2):
+            levels = _level_names(pd.Categorical(column).remove_unused_categories())
+            numeric = pd.to_numeric(levels.str.replace(",", "."), errors="coerce").notna()
+            if name not in self.categorical and 1 < len(levels) / 2 < numeric.sum() < len(levels):
+                raise BigPCAError(
+                    f"The annotation {name!r} holds numbers, but also {listing(levels[~numeric])}. For RegressOut, "
+                    "correct those or, if it is a batch, add it to categorical."
+                )
+            return {"name": name, "levels": levels.tolist()}
+        distinct = np.unique(column)
+        counts_up = column.dtype.kind in "iu" and distinct[0] in (0, 1) and distinct[-1] - distinct[0] < len(distinct)
+        if (
+            column.dtype.kind in "iu"
+            and 2 < len(distinct) < len(column)
+            and (counts_up or len(distinct) <= min(_FEW, len(column) // 2))
+        ):
             warn(
                 f"RegressOut fits a slope to {name!r}, because it holds numbers. If they number batches, add it to "
                 "categorical; if a slope is right, give it as floats."
@@ -111,10 +121,20 @@ class RegressOut(Step):
         return {"name": name, "mean": float(values.mean()), "spread": float(values.std()) or 1.0}
 
 
+def _level_names(column: pd.Categorical) -> pd.Index:
+    """As text, in which 1 and 1.0 are one batch."""
+    names = column.categories.astype(str)
+    return names.str.removesuffix(".0") if column.categories.dtype.kind == "f" else names
+
+
 def _numbers(name: str, column: Any) -> Array:
-    if isinstance(column, pd.Categorical) or not np.isfinite(values := np.asarray(column).astype(np.float64)).all():
-        raise BigPCAError(f"RegressOut fits a slope to {name!r}, which must hold finite numbers. Correct it.")
-    return values
+    if not isinstance(column, pd.Categorical):
+        # Times come in ticks of any length.
+        ticks = column - np.zeros((), column.dtype) if column.dtype.kind == "M" else column
+        values = ticks / np.timedelta64(1, "D") if ticks.dtype.kind == "m" else ticks.astype(np.float64)
+        if np.isfinite(values).all():
+            return values
+    raise BigPCAError(f"RegressOut fits a slope to {name!r}, which must hold finite numbers. Correct it.")
 
 
 def _design(terms: Sequence[Term], annotations: Mapping[str, Any]) -> Array:
@@ -125,11 +145,11 @@ def _design(terms: Sequence[Term], annotations: Mapping[str, Any]) -> Array:
             parts.append((_numbers(name, column)[:, None] - term["mean"]) / term["spread"])
             continue
         column, levels = pd.Categorical(column), len(term["levels"])
-        codes = positions_of(column.categories, pd.Index(term["levels"]))[column.codes]
+        codes = pd.Index(term["levels"]).get_indexer(_level_names(column))[column.codes]
         if (codes < 0).any():
             raise BigPCAError(
                 f"RegressOut has no effect for {listing(set(column[codes < 0]))} in {name!r}: it was fitted on "
-                f"{listing(term['levels'])}. Fit again with the new batch in the data."
+                f"{listing(term['levels'])}. Spell it alike, or fit again with the new batch."
             )
         parts.append((codes[:, None] == np.arange(levels - 1)) - (codes[:, None] == levels - 1).astype(np.float64))
     return np.hstack(parts)

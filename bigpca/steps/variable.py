@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from bigpca.blocks import Array
-from bigpca.errors import BigPCAError, listing, require
+from bigpca.errors import BigPCAError, listing, require, warn
 from bigpca.steps.base import Fitted, Step
 from bigpca.steps.block import Block
 from bigpca.steps.data import Data
-from bigpca.steps.filters import matching
+from bigpca.steps.filters import Select, chosen, matching
 from bigpca.steps.logs import Log, Log1p
 from bigpca.summaries import Moments
 
@@ -37,7 +37,7 @@ class TopVariable(Step):
         values behind them among features of like mean. ``"seurat_v3"`` ranks the raw counts, whatever steps came
         before, by their variance against its trend with the mean. The last two are those of scanpy.
     exclude : str or list of str, optional
-        A regular expression, or names, of features that may not be chosen.
+        Features that may not be chosen: names, a mask, or a boolean annotation; any other text is a regular expression.
     batch : str, optional
         An annotation of the observations. Features are ranked within each batch, and the ranks are combined.
     """
@@ -58,12 +58,18 @@ class TopVariable(Step):
             raise BigPCAError(
                 "In TopVariable, batch must name an annotation. Add the values themselves with metadata=."
             )
-        if pd.api.types.is_list_like(self.exclude):
-            object.__setattr__(self, "exclude", sorted(map(str, self.exclude)))
+
+    def parameters(self) -> dict[str, Any]:
+        listed = pd.api.types.is_list_like(self.exclude)
+        return super().parameters() | ({"exclude": Select(self.exclude).parameters()["features"]} if listed else {})
 
     @property
     def passes(self) -> int:
         return 2 if self.flavor == "seurat_v3" else 1
+
+    @property
+    def takes_fractions(self) -> bool:  # type: ignore[override]
+        return self.flavor != "seurat_v3"
 
     def forecast(self, data: Data) -> Fitted:
         if self.flavor == "seurat_v3":
@@ -73,6 +79,8 @@ class TopVariable(Step):
         return Fitted(keep_features=np.arange(data.shape[1]) < self.n)
 
     def fit(self, data: Data) -> Fitted:
+        if self.n > data.shape[1] and data.shape[0] > 100 * data.shape[1]:
+            warn(f"TopVariable has only {data.shape[1]:,} features, for {data.shape[0]:,} samples. Check transpose=.")
         allowed, batches = ~self._excluded(data), self._batches(data)
         if self.flavor == "variance":
             moments = data.moments(batches)
@@ -102,13 +110,17 @@ class TopVariable(Step):
         return np.lexsort((-score, -chosen.sum(axis=0))), score
 
     def _excluded(self, data: Data) -> Array:
-        if isinstance(self.exclude, list):
-            if not (found := data.features.astype(str).isin(self.exclude)).any() and self.exclude:
-                raise BigPCAError(
-                    f"TopVariable excludes {listing(self.exclude)}, and the data has none. Check the names."
-                )
-            return found
-        return np.zeros(data.shape[1], bool) if self.exclude is None else matching(data.features, self.exclude, self)
+        exclude, coords = self.exclude, data.source.labels.coords
+        if exclude is None:
+            return np.zeros(data.shape[1], bool)
+        if isinstance(exclude, str) and not (exclude in coords and coords[exclude].dtype == bool):
+            return matching(data.features, exclude, self)
+        if not isinstance(names := Select(exclude).parameters()["features"], list):
+            return chosen(data, exclude, self)[data.alive]
+        # A list of unwanted genes may well have some that this data lacks.
+        if names and not (found := data.features.astype(str).isin(names)).any():
+            raise BigPCAError(f"TopVariable excludes {listing(names)}, and the data has none of them. Check the names.")
+        return found if names else np.zeros(data.shape[1], bool)
 
     def _batches(self, data: Data) -> Array | None:
         if self.batch is None:

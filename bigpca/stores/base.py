@@ -21,7 +21,7 @@ class Slab(NamedTuple):
 
 
 class Sparsity(NamedTuple):
-    """The axis whose lines are compressed, the stored entries in all, and the most in one line.
+    """The axis whose lines are compressed, the stored entries in all, and the most that one line may have.
 
     Of a subset, those two are bounds, and ``share`` is a guess at how many of the entries it really has.
     """
@@ -37,6 +37,10 @@ class Sparsity(NamedTuple):
         # Chosen features tend to be fuller than the rest.
         likely = self.entries * self.share * shares[0] * min(1, 2 * shares[1])
         return Sparsity(major, entries, min(self.longest, shape[1 - major]), min(1, likely / max(entries, 1)))
+
+    def full_columns(self, lines: int) -> int:
+        """The most columns that a cross product of so many lines sums apart. Fewer can be half full."""
+        return max(64, int(3 * self.entries * self.share / lines))
 
     def slab(self, size: int) -> int:
         """The most entries in a slab of this size: a line is never cut."""
@@ -55,6 +59,7 @@ class Store(ABC):
     quick = False  # A local file, which may be read again sooner than it is kept.
     continuous = False  # It streams any run of neighbouring boxes as one.
     keepable = True  # A copy in memory would not be a dense image of sparse data.
+    held = 0  # Bytes of its own that it keeps in memory.
     sparsity: Sparsity | None = None
     dask_arrays: tuple[Any, ...] = ()
 

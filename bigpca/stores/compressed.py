@@ -35,13 +35,14 @@ class Compressed(Store):
         trusted: bool = False,
     ) -> None:
         self.indices, self.data, self.name, self.first, self.trusted = indices, data, name, first, trusted
-        self.indptr, self.width = self._pointers(np.asarray(indptr), shape[major]), shape[1 - major]
+        self.indptr, self.width = self._pointers(np.ascontiguousarray(indptr), shape[major]), shape[1 - major]
         if max(shape) > MOST_WIDTH:
             raise BigPCAError(f"{name} has shape {shape}, and a sparse side is limited to {MOST_WIDTH:,}. Split it.")
         self.dtype, self.resident, self.quick = data.dtype, data.resident, data.quick
-        entries, longest = int(self.indptr[-1] - self.indptr[0]), int(np.diff(self.indptr).max(initial=0))
-        self.sparsity = Sparsity(major, entries, longest)
-        self.grid = even_bands(shape, major, np.arange(shape[major] + 1), self.indptr - self.indptr[0])
+        self.sparsity = Sparsity(major, int(self.indptr[-1]), self._longest())
+        self.held = 0 if self.resident and not trusted else self.indptr.nbytes
+        edges = np.append(np.arange(0, shape[major], shape[major] // 2**16 + 1), shape[major])
+        self.grid = even_bands(shape, major, edges, self.indptr[edges].astype(np.int64))
 
     @classmethod
     def of_scipy(cls, matrix: Any, name: object, first: int = 0) -> Self:
@@ -63,9 +64,11 @@ class Compressed(Store):
             indices = _taker(self.indices, span, most, self._index_dtype(), stack)
             data = _taker(self.data, span, most, float_dtype(self.dtype), stack)
             while start < stop:
-                end = int(np.searchsorted(indptr, indptr[start] + size, "right")) - 1
+                reach = indptr.dtype.type(min(int(indptr[start]) + size, span.stop))  # Or NumPy would convert them all.
+                end = int(np.searchsorted(indptr, reach, "right")) - 1
                 end = max(start + 1, min(end, stop, start + size // ENTRIES_PER_LINE))
-                pointers, lines = indptr[start : end + 1] - indptr[start], slice(self.first + start, self.first + end)
+                pointers = (indptr[start : end + 1] - indptr[start]).astype(np.int64)
+                lines = slice(self.first + start, self.first + end)
                 arrays = pointers, indices(int(pointers[-1])), data(int(pointers[-1]))
                 yield Slab(band(self.shape, major, lines), self._tile(arrays, lines))
                 start = end
@@ -88,9 +91,6 @@ class Compressed(Store):
             raise self._corrupt(f"its indptr has {indptr.size:,} entries, and its shape calls for {lines + 1:,}")
         if len(self.indices.shape) != 1 or self.indices.shape != self.data.shape:
             raise self._corrupt(f"its indices have shape {self.indices.shape}, and its data {self.data.shape}")
-        indptr = indptr.astype(np.int64)
-        if len(falls := np.flatnonzero(indptr[1:] < indptr[:-1])):
-            raise self._corrupt(f"its indptr falls at position {falls[0] + 1:,}")
         # SciPy may keep spare room after the last entry; a file has none.
         spare = self.data.resident and indptr[-1] < self.data.shape[0]
         if indptr[0] != 0 or (indptr[-1] != self.data.shape[0] and not spare):
@@ -98,6 +98,16 @@ class Compressed(Store):
                 f"its indptr runs from {indptr[0]:,} to {indptr[-1]:,}, and it stores {self.data.shape[0]:,} values"
             )
         return indptr
+
+    def _longest(self) -> int:
+        """A stretch at a time, since there may be as many pointers as values."""
+        longest = 0
+        for start in range(0, len(self.indptr) - 1, 2**18):
+            lengths = np.diff(self.indptr[start : start + 2**18 + 1].astype(np.int64))
+            if lengths.min() < 0:
+                raise self._corrupt(f"its indptr falls at position {start + int((lengths < 0).argmax()) + 1:,}")
+            longest = max(longest, int(lengths.max()))
+        return longest
 
     def _corrupt(self, cause: str) -> BigPCAError:
         return BigPCAError(f"The sparse matrix in {self.name} is corrupt: {cause}. Copy, write or build it again.")

@@ -20,6 +20,7 @@ from bigpca.stores.memory import InMemory, unmasked
 
 _BLOCK_FOR_WORKERS = "16MB"
 _ENTRIES_IN_BOX = 2**21  # Enough to be worth the summary that a task makes of them.
+_MOST_JOINED = 8  # Blocks, in case others are fuller than those that were seen.
 _NAME = "a block of the Dask array"
 
 
@@ -71,7 +72,7 @@ class Computed(Store):
 
 
 class ComputedSparse(Computed):
-    """Its lines run along the axis that has more blocks. ``density`` is a guess, from one block."""
+    """Its lines run along the axis that has more blocks. ``density`` is a guess, from a few blocks."""
 
     sparsity: Sparsity
 
@@ -81,11 +82,14 @@ class ComputedSparse(Computed):
         major = int(columns > rows or (columns == rows and getattr(array._meta, "format", "") == "csc"))
         width, self._density = self.shape[1 - major], density
         self.sparsity = Sparsity(major, int(density * array.size), min(width, int(8 * density * width) + 1))
-        self.grid = self._blocks.joined([1 - major]).grown(int(min(_ENTRIES_IN_BOX / density, array.size / 4)))
+        bands = self._blocks.joined([1 - major])
+        self.grid = bands.grown(
+            int(min(_ENTRIES_IN_BOX / density, array.size / 4, _MOST_JOINED * np.prod(bands.largest)))
+        )
 
     def footprint(self, slab: Shape) -> int:
         box = int(self._density * np.prod(self.grid.largest)) * (4 + self.dtype.itemsize)
-        # As it is made, converted and joined; other blocks may be fuller than the one that was seen.
+        # As it is made, converted and joined; other blocks may be fuller than those that were seen.
         return (2 if self.resident else 4) * box + 20 * self.sparsity.slab(slab[0])
 
     def bound(self, box: Box, blocks: Iterator[Any]) -> Store:

@@ -30,7 +30,7 @@ def pack(shelf: Shelf, tiles: Iterable[Sparse]) -> list[Packed]:
     name = uuid.uuid4().hex
     return [
         Packed(
-            np.diff(tile.indptr),
+            np.diff(tile.indptr).astype(np.int32),
             shelf.put(tile.indices.astype(index_dtype(tile.width), copy=False), name),
             shelf.put(narrowed(tile.data), name),
         )
@@ -39,16 +39,17 @@ def pack(shelf: Shelf, tiles: Iterable[Sparse]) -> list[Packed]:
 
 
 class Stash(Compressed):
-    """All the tiles of a matrix, in order. ``held`` is the memory that they take."""
+    """All the tiles of a matrix, in order."""
 
     def __init__(self, shape: Shape, major: int, dtype: np.dtype[Any], shelf: Shelf, tiles: Sequence[Packed]) -> None:
-        indptr = np.concatenate([[0], *(tile.lengths for tile in tiles)]).cumsum()
+        indptr = np.concatenate([[0], *(tile.lengths for tile in tiles)], dtype=np.int64)
+        np.cumsum(indptr, out=indptr)
         filled = [(tile, count) for tile in tiles if (count := int(tile.lengths.sum()))]
         grid = Grid.ragged([[count for _, count in filled]])
         indices = _Pieces(grid, index_dtype(shape[1 - major]), [tile.indices for tile, _ in filled])
         data = _Pieces(grid, dtype, [tile.data for tile, _ in filled])
         super().__init__(shape, major, indptr, indices, data, "a temporary copy", trusted=True)
-        self.held, self._folder = shelf.used + self.indptr.nbytes, shelf.folder
+        self.held, self._folder = shelf.used + self.held, shelf.folder
 
     def remove(self) -> None:
         if self._folder is not None:
@@ -85,6 +86,7 @@ class Promised(Store):
     def __init__(self, like: Store, shape: Shape, major: int, entries: int) -> None:
         assert like.sparsity is not None
         self.dtype, self.grid = like.dtype, Grid.bands(shape, major, range(0, shape[major], -(-shape[major] // 128)))
+        self.held = 8 * shape[major]
         self.sparsity = like.sparsity._replace(
             major=major, entries=entries, share=1, longest=min(entries, shape[1 - major])
         )

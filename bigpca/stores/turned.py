@@ -6,6 +6,7 @@ every tile, and sorted into lines.
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ class Turned(Store):
         self.dtype, self.tiles, self.step = dtype, tiles, -(-shape[major] // STRIPS)
         self.before = sum(tile.starts.astype(np.int64) for tile in tiles) + np.zeros(1, np.int64)
         self.edges = np.minimum(np.arange(len(self.before)) * self.step, shape[major])
-        self.sparsity = Sparsity(major, int(self.before[-1]), int(np.diff(self.before).max()))
+        self.sparsity = Sparsity(major, int(self.before[-1]), shape[1 - major])
         self.grid = even_bands(shape, major, self.edges, self.before)
 
     def footprint(self, slab: Shape) -> int:
@@ -69,13 +70,25 @@ class Turned(Store):
         start, stop = np.searchsorted(self.edges, [box[major].start, box[major].stop]).tolist()
         while start < stop:
             end = max(start + 1, min(stop, int(np.searchsorted(self.before, self.before[start] + size, "right")) - 1))
-            parts = [fetch(tile.entries, slice(int(tile.starts[start]), int(tile.starts[end]))) for tile in self.tiles]
-            entries = np.concatenate(parts).view(entry_dtype(self.dtype))
-            lines = slice(int(self.edges[start]), int(self.edges[end]))
-            shape = lines.stop - lines.start, self.shape[1 - major]
-            tile = Sparse.from_entries(
-                entries["line"] - np.uint32(lines.start), entries["index"], entries["value"], shape
-            )
-            del parts, entries
-            yield Slab(band(self.shape, major, lines), tile)
+            yield from self._strips(start, end, size)
             start = end
+
+    def _strips(self, start: int, end: int, size: int) -> Iterator[Slab]:
+        """A strip with too many entries is gathered several times, for some of its lines each time."""
+        first, stop, major = int(self.edges[start]), int(self.edges[end]), self.sparsity.major
+
+        def parts() -> Iterator[Array]:
+            spans = ((tile.entries, slice(int(tile.starts[start]), int(tile.starts[end]))) for tile in self.tiles)
+            return (fetch(*span).view(entry_dtype(self.dtype)) for span in spans)
+
+        cuts = [first, stop]
+        if self.before[end] - self.before[start] > size:
+            counts = sum(np.bincount(part["line"] - np.uint32(first), minlength=stop - first) for part in parts())
+            cuts = [*(first + np.flatnonzero(np.diff(np.cumsum(counts) // size, prepend=-1))).tolist(), stop]
+        for low, high in pairwise(cuts):
+            chosen = (p[(p["line"] >= low) & (p["line"] < high)] if len(cuts) > 2 else p for p in parts())
+            entries = np.concatenate([part.view(f"V{part.itemsize}") for part in chosen]).view(entry_dtype(self.dtype))
+            shape = high - low, self.shape[1 - major]
+            tile = Sparse.from_entries(entries["line"] - np.uint32(low), entries["index"], entries["value"], shape)
+            del entries
+            yield Slab(band(self.shape, major, slice(low, high)), tile)
