@@ -142,3 +142,14 @@ def test_a_variance_just_above_a_plateau(low, lead, seed):
     result = bigpca.pca(sp.vstack([half, -half]).tocsr(), 1, seed=seed)
     assert result.solver == "krylov"
     assert_allclose(result.singular_values**2 / 2, 1 + lead, rtol=1e-6)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array, sp.csc_array])
+@pytest.mark.parametrize("turned", [False, True])
+def test_many_tiny_loadings_beside_one_large_are_not_rounded_away(container, turned, rng, eager_float32):
+    """Added to the large term in float32, each of the others would vanish."""
+    level = rng.exponential(size=1500) * (rng.random(1500) < 0.2)
+    x = np.outer(level, np.r_[1, np.full(1199, 1.5e-4)]).astype("f4")
+    x = x.T if turned else x
+    result = bigpca.pca(container(x), 1, solver="krylov")
+    assert_allclose(result.explained_variance, variances(x)[:1], rtol=3e-7)

@@ -49,6 +49,8 @@ class Attempt:
     def __init__(self, reader: Reader, planner: Planner, plan: Plan, last: bool) -> None:
         self.reader, self.planner, self.plan, self.last = reader, planner, plan, last
         self.options, self.dtype = planner.options, score_dtype(planner.matrix.input_dtype)
+        # An iteration's variances come from the last pass. Summed in float32, many tiny terms beside a large one vanish.
+        self.precision = "float64" if plan.method.iterates else plan.precision
         self.sparse = bool(planner.matrix.sparsity) and plan.route.tiler.form != "dense"
 
     def run(self, store: ScoreStore | None, start: Array | None) -> Solution:
@@ -104,13 +106,7 @@ class Attempt:
         components = np.zeros((p, count))
         components[features.live, :solved] = spectrum.vectors * signs(spectrum.vectors)
         _add_constant_features(components, solved, features)
-        scorer = Scorer(
-            components,
-            features,
-            self.plan.precision if self.dtype == np.float32 or not self.sparse else "float64",
-            self.dtype,
-            self.sparse,
-        )
+        scorer = Scorer(components, features, self.precision, self.dtype, self.sparse)
 
         scores = np.empty((n, count), self.dtype) if self.plan.scores == "memory" else None
         sink: Sink | None = None if scores is None else ArraySink(scores)
@@ -131,7 +127,7 @@ class Attempt:
         (n, p), solved = self.plan.shape, len(spectrum.squares)
         vectors, components = np.zeros((n, count)), np.empty((p, count))
         vectors[:, :solved] = spectrum.vectors
-        product = partial(loadings, Scaling.of(self.options), column_basis(vectors, self.plan.precision, self.sparse))
+        product = partial(loadings, Scaling.of(self.options), column_basis(vectors, self.precision, self.sparse))
         measured = multiply(self.reader, product, ArraySink(components), np.float64, "Components")[:solved]
         accuracy = self._checked(accuracy, measured, components, features)
         orthonormalise(components[:, :solved], (measured == 0) | (np.arange(solved) >= found.rank), features.live)

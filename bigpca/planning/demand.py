@@ -85,6 +85,7 @@ def iterating(demand: Demand, matrix: Matrix, iteration: Iteration) -> Demand:
     return demand._replace(
         passes=2 + iteration.passes,
         summary=block,
+        tile_copies=int(demand.precision == "float32"),  # The last pass multiplies in float64.
         accumulating=block + _STATISTICS * size,
         per_entry=demand.per_entry + 2 * 8 * iteration.widest,
         iterating=8 * capacity * (size + 6 * capacity) + 5 * block,
