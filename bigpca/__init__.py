@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bigpca.errors import BigPCAError, BigPCAWarning
+from bigpca.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from bigpca import steps
     from bigpca.annotation import annotate
+    from bigpca.conversion import convert
     from bigpca.fit import pca, plan
     from bigpca.projection import project, reconstruct
     from bigpca.result import open_result, save
@@ -17,6 +19,7 @@ __all__ = [
     "BigPCAError",
     "BigPCAWarning",
     "annotate",
+    "convert",
     "moments",
     "open_result",
     "pca",
@@ -30,6 +33,7 @@ __all__ = [
 # Imported on first use, so that `bigpca --help` does not wait for Dask.
 _MODULES = {
     "annotate": "annotation",
+    "convert": "conversion",
     "pca": "fit",
     "plan": "fit",
     "project": "projection",
@@ -41,8 +45,6 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return import_module("importlib.metadata").version("bigpca")
     if name == "steps":
         return import_module("bigpca.steps")
     if name not in _MODULES:

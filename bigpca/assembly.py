@@ -23,7 +23,7 @@ def assemble(solution: Solution, given: Matrix, prepared: Prepared, labeller: La
         observation_axis=given.observations.axes[0]
     )
     result = with_steps(result, prepared.applied, given.labels) if prepared.applied else result
-    result.encoding["inputs"] = given.paths  # So that saving the result will not replace it.
+    result.encoding["inputs"] = tuple(map(str, given.paths))  # So that saving the result will not replace it.
     return result
 
 

@@ -24,7 +24,8 @@ from bigpca.passes import (
     solve,
     steps_of,
 )
-from bigpca.paths import PathLike
+from bigpca.passes.resuming import open_journal
+from bigpca.paths import PathLike, StorageOptions, without_secrets
 from bigpca.planning import Plan, Planner
 from bigpca.result import Labeller, check_output, open_scores, writing
 from bigpca.result.steps import reserved_names
@@ -50,6 +51,7 @@ def pca(
     observations: Any = None,
     features: Any = None,
     metadata: Any = None,
+    allow_holes: bool = False,
     solver: str = "auto",
     tol: float = 1e-6,
     seed: int = 0,
@@ -57,7 +59,9 @@ def pca(
     scores: bool = True,
     out: PathLike | None = None,
     overwrite: bool = False,
+    checkpoint: PathLike | None = None,
     progress: bool | None = None,
+    storage_options: StorageOptions = None,
 ) -> xr.Dataset:
     """Exact principal component analysis, in bounded memory.
 
@@ -92,6 +96,8 @@ def pca(
         A subset: names, a boolean mask, or the name of a boolean annotation. It keeps the data's order.
     metadata : path or DataFrame, optional
         A sample sheet, whose rows are joined to the observations by name.
+    allow_holes : bool
+        Read every absent Zarr chunk as the fill value, even where the other chunks suggest that it was lost.
     solver : {"auto", "gram", "tsqr", "krylov"}
         ``"auto"`` starts with the one that should be fastest, and moves to a more accurate method
         for as long as its error is over ``tol``.
@@ -108,8 +114,12 @@ def pca(
         Write the result to this Zarr store, streaming the scores.
     overwrite : bool
         Replace an earlier result at ``out``. Nothing else is ever replaced.
+    checkpoint : path, optional
+        A folder in which progress is saved. The same call resumes from it, and removes it on success.
     progress : bool, optional
         Show progress bars; by default for long work on a terminal or in a notebook.
+    storage_options : dict, optional
+        For the file system behind any URL among ``data``, ``metadata``, ``out`` and ``checkpoint``.
 
     Returns
     -------
@@ -151,10 +161,10 @@ def plan(data: Any, n_components: int | float | None = None, **options: Any) -> 
 
 def make_plan(data: Any, options: Options) -> Plan:
     steps = steps_of(options)
-    with Session(options, forecast=True) as session:
+    with without_secrets(options.storage_options), Session(options, forecast=True) as session:
         matrix = open_matrix(session, data)
-        if options.out is not None:
-            check_output(options.out, options.overwrite, matrix.paths)
+        if options.out_path is not None:
+            check_output(options.out_path, options.overwrite, matrix.paths)
         prepared = prepare(session, matrix, steps)
         planner = Planner(prepared.matrix, options, session.engine.resources)
         plan = planner.first(planner.methods())
@@ -171,20 +181,24 @@ def make_plan(data: Any, options: Options) -> Plan:
 
 def fit(data: Any, options: Options) -> xr.Dataset:
     steps = steps_of(options)
-    with Session(options) as session:
-        matrix = open_matrix(session, data)
-        with nullcontext() if options.out is None else writing(options.out, options.overwrite, matrix.paths) as writer:
+    with without_secrets(options.storage_options), Session(options) as session:
+        matrix, out, engine = open_matrix(session, data), options.out_path, session.engine
+        with nullcontext() if out is None else writing(out, options.overwrite, matrix.paths) as writer:
+            engine.check_seen([] if writer is None else [writer.folder.parent])
+            if options.checkpoint is not None:
+                engine.journal = open_journal(matrix, session.tokens, steps, options)
             try:
                 result = _fit(session, matrix, steps, writer)
             except GapError:  # Steps take no NaN. Either this names it, or only masked features have any.
-                masked = check_gaps(moments_of(matrix, session.engine), matrix.labels)
+                masked = check_gaps(moments_of(matrix, engine), matrix.labels)
                 result = _fit(session, matrix.narrowed(features=~masked), steps, writer)
             if writer is not None:
                 writer.write(result)
+        if engine.journal is not None:
+            engine.journal.remove()
         if "scores" in result and result.scores.chunks:
             session.release()
-    stored = options.out is not None and options.scores and "scores" not in result
-    return result.assign(scores=open_scores(options.out)) if stored else result  # type: ignore[arg-type]
+        return result.assign(scores=open_scores(out)) if out and options.scores and "scores" not in result else result
 
 
 def _fit(session: Session, given: Matrix, steps: Sequence[Step], writer: ResultWriter | None) -> xr.Dataset:

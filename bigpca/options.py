@@ -1,14 +1,16 @@
 """The arguments of a call, checked once."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from dask.utils import parse_bytes
 
 from bigpca.errors import BigPCAError
-from bigpca.paths import PathLike
+from bigpca.paths import PathLike, StorageOptions, as_path
 
 SOLVERS = ("auto", "gram", "tsqr", "krylov")
 
@@ -31,6 +33,7 @@ class Options:
     observations: Any = None
     features: Any = None
     metadata: Any = None
+    allow_holes: bool = False
     solver: str = "auto"
     tol: float = 1e-6
     seed: int = 0
@@ -38,7 +41,9 @@ class Options:
     scores: bool = True
     out: PathLike | None = None
     overwrite: bool = False
+    checkpoint: PathLike | None = None
     progress: bool | None = None
+    storage_options: StorageOptions = field(default=None, repr=False)
     at_most: int | None = None  # Bounds "all components", for the command line's default.
     fitted_array: str | None = None  # Unless told, `project` reads the same matrix of an AnnData as the fit did.
     samples_are_fewer: bool = False  # Unless told, a table's shorter side is its observations; for `--recipe bulk`.
@@ -49,7 +54,7 @@ class Options:
             self._refuse(
                 "n_components", "a whole number from 1, a share of the variance between 0 and 1, or None for all"
             )
-        for name in ("center", "scale", "transpose", "scores", "overwrite"):
+        for name in ("center", "scale", "transpose", "scores", "overwrite", "allow_holes"):
             if not isinstance(getattr(self, name), bool | np.bool_):
                 self._refuse(name, "True or False")
         for name in ("header", "row_names"):
@@ -65,7 +70,13 @@ class Options:
             self._refuse("seed", "a whole number from 0")
         if self.solver not in SOLVERS:
             self._refuse("solver", "one of " + ", ".join(map(repr, SOLVERS)))
+        if not isinstance(self.storage_options, Mapping | None):
+            raise BigPCAError("storage_options= is not valid. Give a dict of the file system's settings.")
         _ = self.budget
+
+    @property
+    def out_path(self) -> Path | None:
+        return None if self.out is None else as_path(self.out, self.storage_options)
 
     @property
     def count(self) -> int | None:

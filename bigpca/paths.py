@@ -1,24 +1,39 @@
-"""Paths that the user gives, and outputs that appear whole or not at all."""
+"""Paths and URLs that the user gives. A URL becomes a ``UPath``, which is used as a ``Path`` is."""
 
 import difflib
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from upath import UPath
 
 from bigpca.errors import BigPCAError
 
-PathLike = str | os.PathLike[str]
+PathLike = str | os.PathLike[str] | UPath
+StorageOptions = Mapping[str, Any] | None
+
+_PUBLIC_OPTIONS = ("endpoint", "region", "profile", "project", "host", "protocol")
 
 
-def local_path(name: PathLike) -> Path:
-    if not isinstance(name, str | os.PathLike) or not os.fspath(name):
+def is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike | UPath)
+
+
+def is_remote(path: Any) -> bool:
+    return isinstance(path, UPath) and path.protocol not in ("", "file", "local")
+
+
+def as_path(name: PathLike, storage_options: StorageOptions = None) -> Path:
+    if not is_path(name) or not str(name):
         raise BigPCAError(f"{name!r} is not a path. Give the name of a file or folder.")
-    text = os.fspath(name).removeprefix("file://")
+    if is_remote(name):
+        return name  # type: ignore[return-value]
+    text = (os.fspath(name) if isinstance(name, os.PathLike) else str(name)).removeprefix("file://")
     if "://" in text:
-        raise BigPCAError("bigpca takes local paths, not URLs. Open a remote input with zarr or xarray, and pass that.")
+        return _url(text, storage_options)
     try:
         path = Path(text).expanduser().absolute()
         path.exists()
@@ -27,48 +42,110 @@ def local_path(name: PathLike) -> Path:
     return path
 
 
-def existing_path(name: PathLike) -> Path:
-    """A local path that exists, or an error that suggests the nearest name."""
-    path = local_path(name)
+def _url(text: str, storage_options: StorageOptions) -> Path:
+    parts = urlsplit(text)
+    if parts.password or parts.query:  # The URL goes into messages, logs and labels.
+        raise BigPCAError(
+            f"The {parts.scheme} URL has a password or a query. Give the URL alone, and those in storage_options=."
+        )
+    try:
+        # Another process may change the store, so no listing is remembered.
+        path: Any = UPath(text.rstrip("/"), **{"use_listings_cache": False, **(storage_options or {})})
+        _ = path.fs
+    except ImportError as error:
+        extra = ' pip install "bigpca[s3]" does that.' if parts.scheme == "s3" else ""
+        raise BigPCAError(f"Cannot open {text}: {str(error).rstrip('.')}.{extra}") from error
+    except (ValueError, TypeError) as error:
+        raise BigPCAError(f"Cannot open {text}: {error}. Check the URL and storage_options=.") from error
+    return path
+
+
+def resolved(path: Path) -> Path:
+    return path if is_remote(path) else path.resolve()
+
+
+def existing_path(name: PathLike, storage_options: StorageOptions = None) -> Path:
+    """A path that exists, or an error that suggests the nearest name."""
+    path: Any = as_path(name, storage_options)
+    if is_remote(path):
+        # A web server shows no folders, only the files in them.
+        with reaching(path):
+            if any(_has(place) for place in (path, path / "zarr.json", path / ".zgroup", path / ".zarray")):
+                return path
+        raise BigPCAError(f"{path} does not exist. Check the URL.")
     if path.exists():
         return path
     close = difflib.get_close_matches(path.name, [entry.name for entry in path.parent.glob("*")], n=1, cutoff=0.75)
     raise BigPCAError(f"{path} does not exist. " + (f"Did you mean {close[0]}?" if close else "Check the path."))
 
 
-def check_apart(target: Path, sources: Iterable[Path]) -> None:
-    """Refuse an output that is an input, holds one, or lies inside one."""
-    for source in map(Path.resolve, sources):
-        if target.is_relative_to(source) or source.is_relative_to(target):
-            raise BigPCAError(f"Writing to {target} would change the input, {source}. Choose another output path.")
+def _has(path: Any) -> bool:
+    """fsspec's ``exists`` takes any failure for absence."""
+    try:
+        return bool(path.fs.info(path.path))
+    except FileNotFoundError:
+        return False
 
 
 @contextmanager
-def replacing(target: Path, check: Callable[[], object]) -> Iterator[Path]:
-    """Give a path beside the target to write to, and move it into place if the block succeeds.
-
-    ``check`` raises if the target may not be replaced. It runs first, and again before the move.
-    """
-    check()
+def reaching(path: Path) -> Iterator[None]:
+    """Report a failure of a URL's server. Each client library has error types of its own."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        staging = Path(tempfile.mkdtemp(prefix=f".{target.name}.partial-", dir=target.parent))
-    except OSError as error:
-        raise _unwritable(target, error) from error
-    new, old = staging / "new", staging / "old"
+        yield
+    except (BigPCAError, MemoryError, Warning):
+        raise
+    except Exception as error:
+        if not is_remote(path):
+            raise
+        raise BigPCAError(
+            f"Cannot reach {path}: {error}. Check the URL, the credentials and storage_options=."
+        ) from error
+
+
+@contextmanager
+def without_secrets(storage_options: StorageOptions) -> Iterator[None]:
+    """A server or a library may quote a credential in its error."""
     try:
-        yield new
-        check()
-        if target.is_dir():  # A folder cannot be renamed onto another.
-            target.rename(old)
-        new.replace(target)
-    except OSError as error:
-        raise _unwritable(target, error) from error
-    finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
-        shutil.rmtree(staging, ignore_errors=True)
+        yield
+    except Exception as error:
+        secrets, causes, link = list(_secrets(storage_options or {})), "", error
+        while link is not None:
+            causes, link = causes + repr(link) + str(link), link.__cause__ or link.__context__  # type: ignore[assignment]
+        if not any(secret in causes for secret in secrets):
+            raise
+        message = str(error)
+        for secret in secrets:
+            message = message.replace(secret, "***")
+        raise BigPCAError(message) from None
 
 
-def _unwritable(target: Path, error: OSError) -> BigPCAError:
-    return BigPCAError(f"Cannot write {target}: {error}. Choose a folder that you can write to, and that has room.")
+def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _secrets(value)
+        elif isinstance(value, str) and len(value) >= 6 and not any(word in name for word in _PUBLIC_OPTIONS):
+            yield value
+
+
+def check_apart(target: Path, sources: Iterable[Path | str]) -> None:
+    """Refuse an output that is an input, holds one, or lies inside one."""
+    for source in (name if "://" in str(name) else Path(name).resolve() for name in sources):
+        a, b = (f"{str(path).rstrip('/')}/".replace(os.sep, "/") for path in (target, source))
+        if a.startswith(b) or b.startswith(a):
+            raise BigPCAError(f"Writing to {target} would change the input, {source}. Choose another output path.")
+
+
+def files_under(path: Path) -> dict[str, tuple[int, str]]:
+    """Each file's size and version, by its name below a folder. A single file is named ''."""
+    if is_remote(path):
+        remote: Any = path
+        found, root = remote.fs.find(remote.path, detail=True), remote.path.rstrip("/")
+        versions = {
+            name: next((str(info[key]) for key in ("ETag", "etag", "mtime") if key in info), "")
+            for name, info in found.items()
+        }
+        return {name.removeprefix(root).lstrip("/"): (info["size"], versions[name]) for name, info in found.items()}
+    walk = os.walk(path, followlinks=True)
+    files = {(file := Path(root, name)).relative_to(path).as_posix(): file for root, _, names in walk for name in names}
+    stats = {name: file.stat() for name, file in ({"": path} if path.is_file() else files).items() if file.exists()}
+    return {name: (stat.st_size, str(stat.st_mtime_ns)) for name, stat in stats.items()}

@@ -8,6 +8,7 @@ import xarray as xr
 from bigpca.errors import BigPCAError, counted
 from bigpca.options import Options
 from bigpca.passes import Session, check_gaps, moments_of, open_matrix
+from bigpca.paths import StorageOptions, without_secrets
 from bigpca.result import Labeller
 
 
@@ -22,8 +23,10 @@ def moments(
     row_names: bool | None = None,
     observations: Any = None,
     features: Any = None,
+    allow_holes: bool = False,
     memory: str | int | None = None,
     progress: bool | None = None,
+    storage_options: StorageOptions = None,
 ) -> xr.Dataset:
     """The ``count``, ``mean``, ``std`` and ``variance`` of each feature, in bounded memory.
 
@@ -35,8 +38,8 @@ def moments(
     >>> stats["mean"].values, stats["variance"].values
     (array([ 2., 10.]), array([2., 0.]))
     """
-    arguments = dict(locals())
-    with Session(Options(**{name: value for name, value in arguments.items() if name != "data"})) as session:
+    arguments = {name: value for name, value in locals().items() if name != "data"}
+    with without_secrets(storage_options), Session(Options(**arguments)) as session:
         matrix = open_matrix(session, data)
         if (n := matrix.shape[0]) <= ddof:
             raise BigPCAError(

@@ -1,8 +1,12 @@
 """The command line. Each command imports what it needs as it runs, so that ``--help`` is quick."""
 
 import re
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from bigpca.cli.commands import app
@@ -10,14 +14,14 @@ from bigpca.errors import BigPCAError, BigPCAWarning
 
 _NAMES = (
     "n_components|memory|overwrite|array|header|row_names|features|observations|observation_dim|transpose|"
-    "solver|tol|ddof|out|metadata|absent|clip|seed"
+    "solver|tol|ddof|out|metadata|absent|clip|seed|allow_holes|checkpoint|storage_options"
 )
 _ARGUMENT = re.compile(rf"""(?<![\w'/])({_NAMES})=(?:True|(False)|["']?([\w.+/-]*\w)["']?)?""")
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's error is one message on standard error, and exit status 2."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _tidy_on_sigterm():
         warnings.simplefilter("always", BigPCAWarning)
         warnings.showwarning = _show_warning
         try:
@@ -25,6 +29,19 @@ def main(arguments: list[str] | None = None) -> None:
         except BigPCAError as error:
             print(f"error: {with_flags(error)}", file=sys.stderr)
             sys.exit(2)
+
+
+@contextmanager
+def _tidy_on_sigterm() -> Iterator[None]:
+    """A batch system sends SIGTERM before it kills. Exiting by an exception clears temporary copies."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 def with_flags(message: object) -> str:

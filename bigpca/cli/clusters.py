@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from bigpca.errors import BigPCAError, require
 
@@ -30,7 +31,10 @@ def connected(workers: int | None, scheduler: str | None) -> Iterator[None]:
             stack.enter_context(distributed.Client(stack.enter_context(cluster)))
         if scheduler:
             try:
-                stack.enter_context(distributed.Client(scheduler))
+                if scheduler.endswith(".json") and not Path(scheduler).exists():  # Dask would wait for it for ever.
+                    raise FileNotFoundError("there is no such file")
+                place = "scheduler_file" if "://" not in scheduler and Path(scheduler).is_file() else "address"
+                stack.enter_context(distributed.Client(**{place: scheduler}))
             except (OSError, ValueError) as error:
                 raise BigPCAError(
                     f"Cannot reach a Dask scheduler at {scheduler}: {error}. Check that it runs, and its address."

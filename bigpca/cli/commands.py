@@ -42,6 +42,7 @@ def fit_or_plan(
     observations: flags.Observations = None,
     features: flags.Features = None,
     metadata: flags.Metadata = None,
+    allow_holes: flags.AllowHoles = False,
     recipe: step_flags.Recipe = None,
     min_counts: step_flags.MinCounts = None,
     max_counts: step_flags.MaxCounts = None,
@@ -77,10 +78,12 @@ def fit_or_plan(
     tol: flags.Tol = 1e-6,
     seed: flags.Seed = 0,
     scores: flags.Scores = True,
+    checkpoint: flags.Checkpoint = None,
     memory: flags.Memory = None,
     workers: flags.Workers = None,
     scheduler: flags.Scheduler = None,
     progress: flags.Progress = None,
+    storage_options: flags.StorageOptions = None,
 ) -> None:
     from bigpca.cli.display import print_variances
     from bigpca.fit import fit, make_plan
@@ -104,12 +107,15 @@ def fit_or_plan(
         metadata=metadata,
         solver=solver,
         seed=seed,
+        checkpoint=checkpoint,
         tol=tol,
         memory=memory,
         scores=scores and (planning or out is not None),  # With nowhere to put them, they would be thrown away.
         out=out,
         overwrite=overwrite,
         progress=_shown(progress),
+        allow_holes=allow_holes,
+        storage_options=flags.storage(storage_options),
     )
     if out is not None and Path(out).suffix.lower() in (".csv", ".tsv", ".parquet", ".nc", ".h5", ".npy", ".zip"):
         raise BigPCAError(
@@ -136,16 +142,21 @@ def project(
     observation_dim: flags.ObservationDim = None,
     observations: flags.Observations = None,
     metadata: flags.Metadata = None,
+    allow_holes: flags.AllowHoles = False,
     absent: flags.Absent = "raise",
     memory: flags.Memory = None,
     workers: flags.Workers = None,
     scheduler: flags.Scheduler = None,
     progress: flags.Progress = None,
+    storage_options: flags.StorageOptions = None,
 ) -> None:
     """Give the observations of INPUT scores on the components of RESULT. Features are matched by name."""
     from bigpca.cli import tables
 
-    fitted, as_table = bigpca.open_result(result), Path(out).suffix.lower() in tables.WRITERS
+    fitted, as_table = (
+        bigpca.open_result(result, storage_options=flags.storage(storage_options)),
+        Path(out).suffix.lower() in tables.WRITERS,
+    )
     read = [result, *data, *filter(None, [metadata])]
     if as_table:
         tables.check_target(out, overwrite, read)
@@ -165,6 +176,8 @@ def project(
             out=None if as_table else out,
             overwrite=overwrite,
             progress=_shown(progress),
+            allow_holes=allow_holes,
+            storage_options=flags.storage(storage_options),
         )
         if as_table:
             tables.write(tables.by_component(scores), out, overwrite, read)
@@ -177,11 +190,17 @@ def export(
     out: Annotated[str, Option("--out", "-o", help="A .csv, .tsv or .parquet file.")],
     table: Annotated[Literal["scores", "components", "variances"], Option(help="What to write.")] = "scores",
     overwrite: flags.Overwrite = False,
+    storage_options: flags.StorageOptions = None,
 ) -> None:
     """Write the scores, components or variances of RESULT as a table, with their labels."""
     from bigpca.cli import tables
 
-    tables.write(tables.frames(bigpca.open_result(result), table), out, overwrite, [result])
+    tables.write(
+        tables.frames(bigpca.open_result(result, storage_options=flags.storage(storage_options)), table),
+        out,
+        overwrite,
+        [result],
+    )
     print(f"Wrote the {table} to {out}")
 
 

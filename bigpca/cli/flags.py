@@ -1,7 +1,8 @@
 """The flags that several commands share."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -35,6 +36,9 @@ Metadata = Annotated[
     str | None,
     Option(help="A sample sheet, as CSV or TSV, to join to the observations by name.", rich_help_panel=_INPUT),
 ]
+AllowHoles = Annotated[
+    bool, Option("--allow-holes", help="Read every absent Zarr chunk as the fill value.", rich_help_panel=_INPUT)
+]
 Absent = Annotated[
     str, Option(help="For features that the input lacks: raise, mean, zero or lstsq.", rich_help_panel=_INPUT)
 ]
@@ -64,7 +68,19 @@ Memory = Annotated[
 ]
 Workers = Annotated[int | None, Option(min=1, help="Start this many worker processes here.", rich_help_panel=_RUNNING)]
 Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Use the Dask scheduler at this address.", rich_help_panel=_RUNNING)
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        help="Use the Dask scheduler at this address, or in this scheduler file.",
+        rich_help_panel=_RUNNING,
+    ),
+]
+Checkpoint = Annotated[
+    str | None, Option(help="Save progress in this folder, and resume from it.", rich_help_panel=_RUNNING)
+]
+StorageOptions = Annotated[
+    str | None,
+    Option(metavar="FILE", help="A JSON file of settings for the file system behind URLs.", rich_help_panel=_RUNNING),
 ]
 Progress = Annotated[
     bool | None, Option(help="Show progress bars; by default on a terminal.", rich_help_panel=_RUNNING)
@@ -84,6 +100,14 @@ def component_request(text: str | None) -> dict[str, int | float | None]:
 
 def dimension(text: str | None) -> str | int | None:
     return int(text) if text is not None and text.removeprefix("-").isdigit() else text
+
+
+def storage(name: str | None) -> dict[str, Any] | None:
+    """From a file, because other users can read a command line."""
+    try:
+        return None if name is None else json.loads(Path(name).read_bytes())
+    except (OSError, ValueError):
+        raise BigPCAError("Cannot read --storage-options. Give the name of a file that holds a JSON object.") from None
 
 
 def inputs(paths: list[str]) -> str | list[str]:

@@ -12,7 +12,8 @@ import pandas as pd
 import xarray as xr
 
 from bigpca.errors import BigPCAError, listing, require
-from bigpca.paths import check_apart, local_path, replacing
+from bigpca.outputs import replacing
+from bigpca.paths import as_path, check_apart, is_remote, resolved
 from bigpca.result import check_result, storable_names
 from bigpca.result.labelling import POSITION
 
@@ -63,18 +64,20 @@ def _column(values: Any) -> Any:
 
 
 def write(blocks: Iterable[pd.DataFrame], out: str, overwrite: bool, inputs: list[str]) -> None:
-    target = local_path(out).resolve()
+    target = resolved(as_path(out))
     with replacing(target, partial(check_target, out, overwrite, inputs)) as path:
         WRITERS[Path(out).suffix.lower()](blocks, path)
 
 
 def check_target(out: str, overwrite: bool, inputs: list[str]) -> None:
-    target = local_path(out).resolve()
+    target = resolved(as_path(out))
+    if is_remote(target):
+        raise BigPCAError("Tables are written to local files. Give a local path, or a Zarr store's URL.")
     if Path(out).suffix.lower() not in WRITERS:
         raise BigPCAError(
             f"Cannot tell what kind of table {out} should be. End its name with one of {listing(WRITERS)}."
         )
-    check_apart(target, map(local_path, inputs))
+    check_apart(target, inputs)
     if target.exists() and not target.is_file():
         raise BigPCAError(f"{target} exists and is not a file, so it is never replaced. Choose another path.")
     if target.exists() and not overwrite:

@@ -74,15 +74,23 @@ def map_graph(store: Store, groups: Sequence[Sequence[Box]], work: Work) -> tupl
     return graph, keys
 
 
-def add_merge_tree(graph: Graph, keys: Sequence[Hashable]) -> Hashable:
-    """Merge neighbours in pairs. The tree is fixed, so that the same call gives the same bits."""
-    if len(keys) == 1:
-        return keys[0]
-    middle = len(keys) // 2
-    left, right = add_merge_tree(graph, keys[:middle]), add_merge_tree(graph, keys[middle:])
-    key = (f"merge-{keys[0][0]}", keys[middle][1])  # type: ignore[index]
-    graph[key] = Task(key, _merge, TaskRef(left), TaskRef(right))
-    return key
+def shares(keys: Sequence[Hashable], parts: int) -> list[Sequence[Hashable]]:
+    """Neighbouring keys in so many runs of about one length, some of which may be empty."""
+    return [keys[a:b] for a, b in pairwise(len(keys) * part // parts for part in range(parts + 1))]
+
+
+def add_merge_tree(graph: Graph, keys: Sequence[Hashable], workers: int) -> Hashable:
+    """Merge neighbours in pairs, each worker's share first. The tree is fixed, so the same call gives the same bits."""
+
+    def tree(leaves: Sequence[Hashable]) -> Hashable:
+        if len(leaves) == 1:
+            return leaves[0]
+        left, right = tree(leaves[: len(leaves) // 2]), tree(leaves[len(leaves) // 2 :])
+        key = (f"merge-{keys[0][0]}", len(graph))  # type: ignore[index]
+        graph[key] = Task(key, merge, TaskRef(left), TaskRef(right))
+        return key
+
+    return tree([tree(share) for share in shares(keys, workers) if share])
 
 
 def lazy_rows(
@@ -102,10 +110,10 @@ def _bound(store: Store, box: Box, blocks: Sequence[Any]) -> Store:
     return store.bound(box, iter(blocks))
 
 
-def _merge(left: Any, right: Any) -> Any:
+def merge(left: Any, right: Any) -> Any:
     # Otherwise the number of BLAS threads, and so the bits, would depend on what else is running.
     with one_blas_thread(), np.errstate(all="ignore"):
-        return None if left is None else left.merge(right)
+        return right if left is None else left.merge(right)
 
 
 def _block_graph(array: da.Array) -> Graph:

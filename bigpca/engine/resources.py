@@ -15,7 +15,9 @@ import psutil
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 
+from bigpca.engine.cluster import ask_workers
 from bigpca.errors import BigPCAError
+from bigpca.version import __version__
 
 _DEFAULT_SHARE = 0.5
 # Shares of its limit: a Dask worker starts no task above the first, and is killed a little above the second.
@@ -30,6 +32,8 @@ class Resources(NamedTuple):
     threads: int
     workers: int = 0  # Processes besides the caller's; with none, tasks share its memory.
     worker_bound: bool = False  # The budget comes from the workers' memory limits.
+    can_keep: bool = False  # The workers are those of a ``distributed`` cluster, and can hold blocks.
+    rounds: int = 1  # Each pass is cut into so many, to be checkpointed.
 
     @property
     def shared(self) -> bool:
@@ -74,25 +78,30 @@ def _cluster_resources(client: Any, memory: int | None, available: int) -> Resou
     threads: Counter[str] = Counter()
     for address, worker in workers.items():
         threads["" if address.startswith("inproc:") else address] += worker["nthreads"]
-    try:
-        resident = client.run(_resident_when_ready)
-    except ImportError as error:
-        raise BigPCAError(f"A worker cannot import bigpca: {error}. Install it on every worker.") from error
+    answers = ask_workers(client, _ready)
+    if others := {address: version for address, (version, _) in answers.items() if version != __version__}:
+        address, version = next(iter(others.items()))
+        raise BigPCAError(
+            f"The worker at {address} has bigpca {version}, and this process {__version__}. Install one on all."
+        )
+    resident = {address: size for address, (_, size) in answers.items()}
     limits = {address: worker["memory_limit"] for address, worker in workers.items() if worker["memory_limit"]}
     wanted = memory or min([available, *(int(_DEFAULT_SHARE * limit) for limit in limits.values())])
     own = (address for address in limits if address in resident and not address.startswith("inproc:"))
     room = min((_room(limits[address], resident[address]) for address in own), default=wanted)
-    return Resources(min(wanted, room), max(threads.values()), len(threads), worker_bound=room < wanted)
+    return Resources(
+        min(wanted, room), max(threads.values(), default=1), len(threads) or 1, room < wanted, can_keep=True
+    )
 
 
 def _room(limit: int, resident: int) -> int:
     return int(_CEILING * limit - resident) if resident < _PAUSE * limit else 0
 
 
-def _resident_when_ready() -> int:
-    """A worker's memory once it has imported what tasks need, which may be most of a small worker's limit."""
+def _ready() -> tuple[str, int]:
+    """A worker's version, and its memory once it has imported what tasks need, which may be most of its limit."""
     import_module("bigpca.passes")
-    return psutil.Process().memory_info().rss
+    return __version__, psutil.Process().memory_info().rss
 
 
 def _own_budget() -> int:

@@ -2,20 +2,26 @@
 
 import math
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
+import dask.array as da
 import dask.local
 import dask.threaded
-from dask.task_spec import Task, TaskRef
+import numpy as np
 from rich.console import Console
 from rich.progress import Progress
 
-from bigpca.engine.graph import Graph, Sweep, Work, add_merge_tree, map_graph
+from bigpca.engine import cluster
+from bigpca.engine.graph import Sweep, Work, add_merge_tree, map_graph, merge
+from bigpca.engine.journal import Journal
 from bigpca.engine.resources import Resources, active_client, active_scheduler
 from bigpca.stores import Box, Slab, Store, extent
+from bigpca.stores.on_workers import Slabs
 
 Summary = TypeVar("Summary")
 _LONG_WORK = 20_000_000  # Elements; a smaller pass is over before a bar could be read.
@@ -26,6 +32,9 @@ class Engine:
 
     def __init__(self, resources: Resources, progress: bool | None) -> None:
         self.resources, self.progress = resources, progress
+        self.journal: Journal | None = None
+
+    merge = staticmethod(merge)
 
     def fold(
         self,
@@ -34,27 +43,46 @@ class Engine:
         boxes: Sequence[Box],
         function: Callable[[Iterator[Slab]], Summary],
         label: str | None,
+        advance: Callable[[int], None] | None = None,
     ) -> Summary:
-        """Summarise each task's slabs with ``function``, and combine the summaries, in order, by their ``merge``."""
+        """Summarise each task's slabs with ``function``, and combine the summaries, in order, by their ``merge``.
+
+        A fold that is part of a larger pass has no label, and reports to that pass's ``advance``.
+        """
         groups = sweep.deal(boxes)
-        sizes = [sum(math.prod(extent(box)) for box in group) for group in groups]
-        with self._bar(label, sum(sizes)) as advance:
+        with self.bar(label, boxes) as own:
+            advance = advance or own
             if self.resources.shared:
                 threads = min(sweep.threads, len(groups))
-                work = Work(function, sweep.slab_size, alone=threads == 1)
-                return _run_here(store, groups, work, threads, advance)
+                return _run_here(store, groups, Work(function, sweep.slab_size, alone=threads == 1), threads, advance)
             graph, keys = map_graph(store, groups, Work(function, sweep.slab_size, alone=False))
-            root = add_merge_tree(graph, keys)
             if (client := active_client()) is None:
-                return active_scheduler()(graph, root)
-            return _run_on_cluster(client, graph, root, dict(zip(keys, sizes, strict=True)), advance)
+                return active_scheduler()(graph, add_merge_tree(graph, keys, 1))
+            # The tree follows the plan, not the workers that happen to be left, so that the bits do not change.
+            root = add_merge_tree(graph, keys, self.resources.workers)
+            sizes = {key: sum(map(_size, group)) for key, group in zip(keys, groups, strict=True)}
+            return cluster.run(client, graph, root, sizes, not store.dask_arrays, advance)
+
+    def keep_on_workers(self, store: Store, sweep: Sweep, groups: Sequence[Sequence[Box]]) -> da.Array:
+        """Start reading each group of boxes into a worker's memory. Each block of the array is a `Slabs`."""
+        graph, keys = map_graph(store, groups, Work(partial(Slabs, dtype=store.dtype), sweep.slab_size, alone=False))
+        client, chunks = active_client(), ((1,) * len(keys), (1,))
+        futures = client.get(graph if store.dask_arrays else cluster.placed(client, graph, keys), keys, sync=False)
+        return da.Array(dict(zip(keys, futures, strict=True)), keys[0][0], chunks, meta=np.empty((0, 0)))  # type: ignore[index]
+
+    def check_seen(self, paths: Sequence[Path]) -> None:
+        """Refuse local paths that some worker cannot see."""
+        if not self.resources.shared and (client := active_client()) is not None:
+            cluster.check_seen(client, paths)
 
     @contextmanager
-    def _bar(self, label: str | None, total: int) -> Iterator[Callable[[int], None]]:
+    def bar(self, label: str | None, boxes: Sequence[Box]) -> Iterator[Callable[[int], None] | None]:
+        """Gives a function that takes the elements done, if a bar is shown."""
+        total = sum(map(_size, boxes)) if label else 0
         wanted = total >= _LONG_WORK if self.progress is None else self.progress
         console = Console(stderr=True) if wanted and label else None
         if console is None or not (self.progress or console.is_terminal or console.is_jupyter):
-            yield lambda size: None
+            yield None
             return
         with Progress(console=console, redirect_stdout=False) as bar:
             task = bar.add_task(f"{label:<12}", total=total)
@@ -62,18 +90,23 @@ class Engine:
             bar.update(task, completed=total)
 
 
+def _size(box: Box) -> int:
+    return math.prod(extent(box))
+
+
 def _run_here(
-    store: Store, groups: Sequence[Sequence[Box]], work: Work, threads: int, advance: Callable[[int], None]
+    store: Store, groups: Sequence[Sequence[Box]], work: Work, threads: int, advance: Callable[[int], None] | None
 ) -> Any:
     stopped = threading.Event()
 
     def on_slab(size: int) -> None:
         if stopped.is_set():
             raise CancelledError
-        advance(size)
+        if advance:
+            advance(size)
 
     graph, keys = map_graph(store, groups, work._replace(on_slab=on_slab))
-    root = add_merge_tree(graph, keys)
+    root = add_merge_tree(graph, keys, 1)
     if threads == 1:
         return dask.local.get_sync(graph, root)
     with ThreadPoolExecutor(threads, thread_name_prefix="bigpca") as pool:
@@ -81,23 +114,3 @@ def _run_here(
             return dask.threaded.get(graph, root, pool=pool)
         finally:
             stopped.set()  # After an error or Ctrl-C, the other tasks end at their next slab.
-
-
-def _run_on_cluster(
-    client: Any, graph: Graph, root: Hashable, sizes: dict[Hashable, int], advance: Callable[[int], None]
-) -> Any:
-    from distributed import as_completed
-
-    # Waiting on the tasks themselves would keep every partial summary in memory.
-    markers = {(f"done-{key[0]}", key[1]): key for key in sizes}  # type: ignore[index]
-    for marker, key in markers.items():
-        graph[marker] = Task(marker, bool, Task(None, id, TaskRef(key)))
-    result, *done = client.get(graph, [root, *markers], sync=False)
-    try:
-        for future in as_completed(done, loop=client.loop):
-            if future.status != "finished":
-                future.result()
-            advance(sizes[markers[future.key]])
-        return result.result()
-    finally:
-        client.cancel([result, *done])

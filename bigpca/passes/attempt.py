@@ -49,7 +49,7 @@ class Attempt:
     def __init__(self, reader: Reader, planner: Planner, plan: Plan, last: bool) -> None:
         self.reader, self.planner, self.plan, self.last = reader, planner, plan, last
         self.options, self.dtype = planner.options, score_dtype(planner.matrix.input_dtype)
-        # An iteration's variances come from the last pass. Summed in float32, many tiny terms beside a large one vanish.
+        # An iteration's variances come from the last pass. In float32, many tiny terms beside a large one vanish.
         self.precision = "float64" if plan.method.iterates else plan.precision
         self.sparse = bool(planner.matrix.sparsity) and plan.route.tiler.form != "dense"
 
@@ -116,7 +116,7 @@ class Attempt:
         in_doubt = accuracy.single or (self.plan.method is not TSQR_64 and not accuracy.meets(self.options.tol))
         if sink or in_doubt:
             measured = multiply(
-                self.reader, scorer.score, sink or Discard(), self.dtype, "Scores" if sink else "Checking"
+                self.reader, scorer.score, sink or Discard(), self.dtype, "Scores" if sink else "Checking", components
             )
         accuracy = self._checked(accuracy, measured[:solved], components, features)
         return accuracy, components, lazy_scores(self.reader, scorer) if self.plan.scores == "lazy" else scores
@@ -128,7 +128,7 @@ class Attempt:
         vectors, components = np.zeros((n, count)), np.empty((p, count))
         vectors[:, :solved] = spectrum.vectors
         product = partial(loadings, Scaling.of(self.options), column_basis(vectors, self.precision, self.sparse))
-        measured = multiply(self.reader, product, ArraySink(components), np.float64, "Components")[:solved]
+        measured = multiply(self.reader, product, ArraySink(components), np.float64, "Components", vectors)[:solved]
         accuracy = self._checked(accuracy, measured, components, features)
         orthonormalise(components[:, :solved], (measured == 0) | (np.arange(solved) >= found.rank), features.live)
         components *= (flips := signs(components))

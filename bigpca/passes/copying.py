@@ -9,7 +9,7 @@ from bigpca.blocks.sparse import float_dtype
 from bigpca.engine import Engine
 from bigpca.matrix import Matrix, Tile, Tiler
 from bigpca.planning import Route
-from bigpca.stores import Scratch, Slab, Stash, Store
+from bigpca.stores import OnWorkers, Scratch, Slab, Stash, Store
 from bigpca.stores.shelf import Shelf
 from bigpca.stores.stash import index_dtype, pack
 from bigpca.stores.turned import Turned, entry_dtype, sort_into_strips
@@ -20,7 +20,18 @@ def on_tiles(function: Callable[[Iterator[Tile]], Any], tiler: Tiler, slabs: Ite
     return function(tiler(slabs))
 
 
-def copy_dense(matrix: Matrix, route: Route, engine: Engine) -> Store:
+def make_copy(matrix: Matrix, route: Route, engine: Engine) -> Store:
+    return {Stash: _stash, OnWorkers: _keep_on_workers}.get(route.copy, _copy_dense)(matrix, route, engine)  # type: ignore[arg-type]
+
+
+def _keep_on_workers(matrix: Matrix, route: Route, engine: Engine) -> Store:
+    sweep, (axis,) = route.sweep, route.tiler.along.axes
+    groups = sweep.deal(route.tiler.touched(sweep.grid.boxes(), matrix.store))
+    starts = [group[0][axis].start for group in groups]
+    return OnWorkers(matrix.store, axis, starts, engine.keep_on_workers(matrix.store, sweep, groups))
+
+
+def _copy_dense(matrix: Matrix, route: Route, engine: Engine) -> Store:
     """The whole store, whatever the subset."""
     sweep = route.copy_sweep
     assert sweep is not None and route.copy is not None
@@ -29,12 +40,13 @@ def copy_dense(matrix: Matrix, route: Route, engine: Engine) -> Store:
     with ExitStack() as on_error:
         if isinstance(copy, Scratch):
             on_error.callback(copy.remove)
+            engine.check_seen([copy.folder.path])
         engine.fold(matrix.store, sweep, list(sweep.grid.boxes()), partial(_each, copy.write), "Reading")
         on_error.pop_all()
     return copy
 
 
-def copy_sparse(matrix: Matrix, route: Route, engine: Engine) -> Store:
+def _stash(matrix: Matrix, route: Route, engine: Engine) -> Store:
     """The subset alone, with its lines the way that the route reads them."""
     sweep, sparsity, dtype = route.copy_sweep, matrix.sparsity, matrix.store.dtype
     assert sweep is not None and sparsity is not None
@@ -49,6 +61,7 @@ def copy_sparse(matrix: Matrix, route: Route, engine: Engine) -> Store:
 
     with ExitStack() as on_error, ExitStack() as afterwards:
         on_error.callback((shelf := Shelf(route.allowance - for_strips, packed)).remove)
+        engine.check_seen([shelf.folder.path] if shelf.folder else [])
         if route.turns:
             afterwards.callback((strips := Shelf(for_strips, unsorted)).remove)
             source = Turned(

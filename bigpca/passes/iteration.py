@@ -37,12 +37,12 @@ def leading_spectrum(
         passes += 1
         if not by_rows:
             work = partial(_by_columns, Scaling.of(options), column_basis(block / unit, plan.precision, sparse))
-            return reader.fold(work, f"Pass {passes}").value / unit
+            return reader.fold(work, f"Pass {passes}", block, brief=True).value / unit
         vectors = np.zeros((plan.shape[1], block.shape[1]))
         vectors[features.live] = block / unit
         scorer = Scorer(vectors, features, plan.precision, plan.precision, sparse)
         del vectors
-        total = reader.fold(partial(_by_rows, scorer), f"Pass {passes}").value
+        total = reader.fold(partial(_by_rows, scorer), f"Pass {passes}", block, brief=True).value
         return total[features.live] * (features.weights[features.live, None] / unit)
 
     with one_blas_thread() if size * plan.iteration.capacity < _LARGE_BASIS else nullcontext():

@@ -38,12 +38,13 @@ def summarise(reader: Reader, summary: Any = None, scaling: Scaling = _AS_THEY_A
     label = "Moments" if summary is None else "Factoring"
     if reader.route.tiler.by_rows:
         result = reader.fold(
-            partial(summarise_rows, summary, p, most_full=sparsity.full_columns(n) if sparsity else 0), label
+            partial(summarise_rows, summary, p, most_full=sparsity.full_columns(n) if sparsity else 0),
+            label,
+            str(summary),
         )
         return (result, None) if summary is None else result
     table = np.empty((p, 5))
-    sink = ArraySink(table)
-    factor = reader.fold(partial(_summarise_columns, summary, n, scaling, sink), label).finish(sink)
+    factor = reader.write(partial(_summarise_columns, summary, n, scaling), ArraySink(table), label, str(summary))
     mean, m2, *gaps = table.T
     return Moments(n, mean, np.zeros(p), m2, Gaps(*gaps)), factor
 

@@ -1,17 +1,19 @@
 """The start of every call: open the data, stack a list, and join a sample sheet."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bigpca.engine import Engine, local_resources
+from bigpca.engine import local_resources
 from bigpca.errors import BigPCAError, warn
 from bigpca.matrix import Matrix, Source, arrange
 from bigpca.matrix.stacking import stack
+from bigpca.passes.holes import check_holes
+from bigpca.passes.resuming import source_token
 from bigpca.passes.session import Session
+from bigpca.paths import is_path
 from bigpca.sources import join_metadata, open_source
 from bigpca.stores import Compressed, InMemory, Store
 from bigpca.stores.computed import portable
@@ -28,7 +30,7 @@ def open_matrix(session: Session, data: Any) -> Matrix:
 def open_data(session: Session, data: Any) -> Source:
     """A list of inputs becomes one source, with its observations along the first axis."""
     if not is_list(data):
-        return _placed(session, [open_source(data, session.options, session.engine.resources.memory)])[0]
+        return _placed(session, [_open(session, data, 0)])[0]
     if not data or not all(map(_is_input, data.values() if isinstance(data, Mapping) else data)):
         raise BigPCAError(
             f"bigpca reads a {type(data).__name__} as several inputs to stack, each a path or a matrix. "
@@ -40,20 +42,37 @@ def open_data(session: Session, data: Any) -> Source:
     sources: list[Source] = []
     memory = session.engine.resources.memory
     for _, part in named:
-        sources.append(open_source(part, session.options, memory, sum(source.held for source in sources)))
+        sources.append(_open(session, part, sum(source.held for source in sources)))
     share, library = max(0, memory - sum(s.held for s in sources)) // 3 // len(sources), max(s.library for s in sources)
     sources = _placed(session, [replace(source, library=0) for source in sources])
-    parts = [session.by_rows(arrange(source, _axis(session, source)), 1, share) for source in sources]
+    parts = [
+        session.by_rows(_checked(session, arrange(source, _axis(session, source))), 1, share) for source in sources
+    ]
     return replace(stack(parts, [str(name) for name, _ in named]), library=library)
 
 
 def annotated_matrix(session: Session, source: Source, axis: int, observations: Any, features: Any) -> Matrix:
     """The sample sheet is joined first, so that a subset can name its columns."""
     if session.options.metadata is None:
-        return arrange(source, axis, observations, features)
-    source, check = join_metadata(source, axis, session.options.metadata)
+        return _checked(session, arrange(source, axis, observations, features))
+    source, check = join_metadata(source, axis, session.options.metadata, session.options.storage_options)
     matrix = arrange(source, axis, observations, features)
     check(matrix.observations.chosen)
+    return _checked(session, matrix)
+
+
+def _open(session: Session, data: Any, taken: int) -> Source:
+    source = open_source(data, session.options, session.engine.resources.memory, taken)
+    if not _is_local(source.store):
+        session.engine.check_seen(source.paths)
+    if session.options.checkpoint is not None and not session.forecast:
+        session.tokens.append(source_token(source, is_path(data)))
+    return source
+
+
+def _checked(session: Session, matrix: Matrix) -> Matrix:
+    if not session.forecast:
+        check_holes(matrix, session.engine, session.options.allow_holes)
     return matrix
 
 
@@ -73,7 +92,7 @@ def _placed(session: Session, sources: list[Source]) -> list[Source]:
     if resources.shared:
         return sources
     if 2 * sum(sending) > resources.memory:
-        session.engine = Engine(local_resources(session.options.budget), session.options.progress)
+        session.engine = session.engine_for(local_resources(session.options.budget))
         return sources
     return [
         replace(source, store=portable(source.store), held=source.held + size) if size else source
@@ -94,4 +113,4 @@ def _is_input(data: Any) -> bool:
 
 
 def _name(number: int, data: Any) -> str:
-    return os.fspath(data) if isinstance(data, str | os.PathLike) else str(number)
+    return str(data) if is_path(data) else str(number)

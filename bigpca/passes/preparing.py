@@ -127,7 +127,11 @@ def _prepare(session: Session, matrix: Matrix, steps: Sequence[Step], room: int)
             check_annotations(step, data.source.labels)
         data = replace(data, run=partial(session.fold_rows, step.name))
         data = data.after(step, step.forecast(data) if session.forecast else step.fit(data))
-        applied.append(data.applied[-1])
+        applied.append(latest := data.applied[-1])
+        if session.engine.journal is not None:
+            session.engine.journal.advance(
+                latest.values, latest.kept, *latest.features.values(), data.source.observations.chosen
+            )
         reads += 0 if copied else step.passes
     return Prepared(data.matrix(), applied, reads, copied, session.peak)
 

@@ -83,12 +83,14 @@ class Scorer:
             )
 
 
-def multiply(reader: Reader, product: Callable[[Values], Array], sink: Sink, dtype: Any, label: str) -> Array:
+def multiply(
+    reader: Reader, product: Callable[[Values], Array], sink: Sink, dtype: Any, label: str, vectors: Array | None = None
+) -> Array:
     """Write the product of every tile to a sink. Returns the sums of squares of its columns.
 
     Those are a second, independent measure of the squared singular values.
     """
-    return reader.fold(partial(_multiply, product, sink, dtype), label).finish(sink).value
+    return reader.write(partial(_multiply, product, dtype), sink, label, vectors).value
 
 
 def lazy_scores(reader: Reader, scorer: Scorer) -> da.Array:
@@ -105,7 +107,7 @@ def loadings(scaling: Scaling, basis: Basis, values: Values) -> Array:
     return basis.times(standardised_lines(values, scaling)[1])
 
 
-def _multiply(product: Callable[[Values], Array], sink: Sink, dtype: Any, tiles: Iterator[Tile]) -> Written:
+def _multiply(product: Callable[[Values], Array], dtype: Any, sink: Sink, tiles: Iterator[Tile]) -> Written:
     sums: Any = 0.0
     pending: list[Tile] = []
     for where, values in tiles:

@@ -10,9 +10,11 @@ import dask.array as da
 from bigpca.blocks import Array
 from bigpca.engine import Engine, Sweep, lazy_rows
 from bigpca.matrix import Matrix, Tile, Tiler
-from bigpca.passes.copying import copy_dense, copy_sparse, on_tiles
+from bigpca.passes.copying import make_copy, on_tiles
+from bigpca.passes.resuming import fold_in_rounds
+from bigpca.passes.sinks import ArraySink, Discard, Sink, Written
 from bigpca.planning import Route
-from bigpca.stores import Keeping, Scratch, Stash, Store
+from bigpca.stores import Keeping, OnWorkers, Scratch, Stash, Store
 from bigpca.stores.stash import Promised
 
 Summary = TypeVar("Summary")
@@ -22,6 +24,7 @@ class Reader:
     """Owns the copy that a route asks for, and drops it on leaving the ``with`` block."""
 
     route: Route
+    _slab_size: int | None
 
     def __init__(self, matrix: Matrix, engine: Engine) -> None:
         self.matrix, self.engine = matrix, engine
@@ -39,15 +42,45 @@ class Reader:
         serves = type(store) is (Keeping if route.keeps else route.copy)
         if serves and isinstance(store, Stash):
             serves = store.sparsity.major != route.tiler.by_rows and store.held - store.indptr.nbytes <= route.allowance
+        if serves and isinstance(store, OnWorkers):  # It delivers the slabs that it was filled with.
+            serves = route.tiler.along.axes == (store.axis,) and route.sweep.slab_size == self._slab_size
+        self._slab_size = route.sweep.slab_size
         if not serves:
             self._drop_copy()
 
-    def fold(self, function: Callable[[Iterator[Tile]], Summary], label: str | None) -> Summary:
-        """Summarise all the tiles."""
-        (store, sweep), tiler = self._filled(), self.route.tiler
-        return self.engine.fold(
-            store, sweep, tiler.touched(sweep.grid.boxes(), store), partial(on_tiles, function, tiler), label
-        )
+    def fold(
+        self, function: Callable[[Iterator[Tile]], Summary], label: str, operand: Any = None, brief: bool = False
+    ) -> Summary:
+        """Summarise all the tiles.
+
+        For a checkpoint, ``operand`` is what the function was made from, and a ``brief`` pass, one of many over
+        data that is kept, is saved only whole.
+        """
+        brief = brief and bool(self.route.copy or self.route.keeps or self.matrix.store.resident)
+        return self._fold(function, None, label, operand, 1 if brief else self.engine.resources.rounds)
+
+    def write(
+        self, function: Callable[[Sink, Iterator[Tile]], Written], sink: Sink, label: str, operand: Any = None
+    ) -> Any:
+        """Summarise the tiles, and write rows for them to a sink."""
+        if self.engine.journal is None:
+            return self.fold(partial(function, sink), label).finish(sink)
+        if isinstance(sink, Discard):
+            return self.fold(partial(_summary_of, function), label, operand)
+        # A round's rows all come here, and must fit the budget.
+        rounds = max(self.engine.resources.rounds, 16 * sink.array.nbytes // self.engine.resources.memory)  # type: ignore[attr-defined]
+        return self._fold(partial(function, ArraySink(None)), sink, label, operand, rounds)
+
+    def _fold(
+        self, function: Callable[[Iterator[Tile]], Any], sink: Sink | None, label: str, operand: Any, rounds: int
+    ) -> Any:
+        tiler, engine = self.route.tiler, self.engine
+        work = partial(on_tiles, function, tiler)
+        if engine.journal is None:
+            store, sweep = self._filled()
+            return engine.fold(store, sweep, tiler.touched(sweep.grid.boxes(), store), work, label)
+        key = engine.journal.advance(label, self.matrix.shape, tiler.by_rows, tiler.dtype, sink is None, operand)
+        return fold_in_rounds(engine, key, self._filled, tiler, work, rounds, sink, label)
 
     def sample(self, function: Callable[[Iterator[Tile]], Summary], dtype: Any) -> Summary:
         """Summarise the first tile alone."""
@@ -74,6 +107,8 @@ class Reader:
             return matrix
         if not forecast:
             store, _ = self._filled()
+        elif route.copy is OnWorkers and (sparsity := matrix.store.sparsity):
+            store = Promised(matrix.store, matrix.store.shape, sparsity.major, sparsity.entries)
         elif route.copy is Stash and (sparsity := matrix.sparsity):
             store = Promised(matrix.store, matrix.shape, 0, int(sparsity.entries * sparsity.share))
         else:
@@ -87,16 +122,22 @@ class Reader:
         if self._store is source and route.keeps:
             self._store = Keeping(source)
         elif self._store is source and route.copy:
-            self._store = (copy_sparse if route.copy is Stash else copy_dense)(self.matrix, route, self.engine)
+            self._store = make_copy(self.matrix, route, self.engine)
         if isinstance(self._store, Keeping):
             self._store.expect(route.sweep.grid)
+        if isinstance(self._store, OnWorkers):
+            return self._store, route.sweep._replace(grid=self._store.grid, tasks=self._store.grid.n_boxes)
         # Where a stash is best cut is known only once it is made.
         return self._store, route.sweep._replace(grid=self._store.grid) if route.copy is Stash else route.sweep
 
     def _drop_copy(self) -> None:
-        if self._store is not self.matrix.store and isinstance(self._store, Scratch | Stash):
+        if self._store is not self.matrix.store and isinstance(self._store, Scratch | Stash | OnWorkers):
             self._store.remove()
         self._store = self.matrix.store
+
+
+def _summary_of(function: Callable[[Sink, Iterator[Tile]], Written], tiles: Iterator[Tile]) -> Any:
+    return function(Discard(), tiles).summary
 
 
 def _on_first(function: Callable[[Iterator[Tile]], Any], tiler: Tiler, slabs: Iterator[Any]) -> Any:

@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any, Self
 
-from bigpca.engine import Engine, find_resources
+from bigpca.engine import Engine, Resources, find_resources
 from bigpca.errors import listing, warn
 from bigpca.matrix import Matrix, Tile
 from bigpca.options import Options
 from bigpca.passes.reader import Reader
 from bigpca.planning import Route, find_route, of_reading, of_step
 from bigpca.planning.demand import Demand
+
+_ROUNDS = 20  # A killed pass loses at most one of these.
 
 
 class Session:
@@ -23,7 +25,13 @@ class Session:
         self._copies = ExitStack()
         self.doubts: set[str] = set()
         self.options, self.forecast, self.peak = options, forecast, 0
-        self.engine = engine or Engine(find_resources(options.budget), options.progress)
+        self.tokens: list[str] = []  # What identifies each input, for a checkpoint.
+        self.engine = engine or self.engine_for(find_resources(options.budget))
+
+    def engine_for(self, resources: Resources) -> Engine:
+        return Engine(
+            resources._replace(rounds=1 if self.options.checkpoint is None else _ROUNDS), self.options.progress
+        )
 
     def __enter__(self) -> Self:
         return self

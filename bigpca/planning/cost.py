@@ -19,7 +19,7 @@ _SPARSE_PAIR = 0.3e-9  # For the square of a line's entries, while the cross pro
 _SPARSE_PANEL = 1.3e-9  # One entry through a cache line of vectors, and back.
 _SPARSE_TURN = 20e-9
 _EIGH_CUBE = 2.7e-11
-_PASS = 0.004  # Scheduling.
+_PASS, _CLUSTER_PASS = 0.004, 0.03  # Scheduling.
 _BLOCKS = (16, 32, 48, 64, 96, 128)
 
 
@@ -44,7 +44,11 @@ def krylov_block(
             work = entries * _SPARSE_PANEL * (0.2 + block * np.dtype(precision).itemsize / 64)
         else:
             work = math.prod(matrix.shape) * (_TILE_ELEMENT + 2 * block * _multiply(precision))
-        serial = _PASS + 3 * size * passes * block**2 * _multiply("float64") + 1e-10 * (passes * block) ** 3
+        serial = (
+            (_CLUSTER_PASS if resources.workers else _PASS)
+            + 3 * size * passes * block**2 * _multiply("float64")
+            + 1e-10 * (passes * block) ** 3
+        )
         return (passes + 1) * ((reading + work) / lanes + serial) + _preparing(matrix, route) / lanes, block, passes
 
     seconds, block, passes = min(estimate(block) for block in _BLOCKS if block <= widest)

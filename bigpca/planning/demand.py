@@ -11,6 +11,7 @@ from bigpca.matrix import Form, Matrix
 from bigpca.solvers import Iteration, Method
 
 MB = 2**20
+MANY_PASSES = 4  # From so many, a copy is worth some trouble.
 Scores = Literal["memory", "store", "lazy", "none"]
 
 _MOMENTS = 6 * 8  # Bytes for each feature: one task's moments.
@@ -95,6 +96,18 @@ def iterating(demand: Demand, matrix: Matrix, iteration: Iteration) -> Demand:
 def of_reading(passes: int, most_kept: int) -> Demand:
     """For a matrix whose rows others are derived from."""
     return Demand(True, "float64", passes, most_kept=most_kept, serves=True)
+
+
+def of_writing(matrix: Matrix, precision: str, band: int) -> Demand:
+    """Each task holds a band of chunks as pieces, joined, and encoded."""
+    return Demand(
+        True,
+        precision,
+        3 if matrix.sparsity else 1,
+        summary=band // 2,
+        accumulating=2 * band,
+        serial=_saving_bytes(matrix),
+    )
 
 
 def of_step(summary: int, per_observation: int) -> Demand:

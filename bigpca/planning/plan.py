@@ -6,7 +6,7 @@ from bigpca.errors import counted, size_text
 from bigpca.planning.demand import Scores
 from bigpca.planning.route import Route
 from bigpca.solvers import Iteration, Method
-from bigpca.stores import Kept, Scratch, Stash
+from bigpca.stores import Kept, OnWorkers, Scratch, Stash
 
 _SCORES = {
     "memory": "computed into memory",
@@ -56,7 +56,12 @@ class Plan:
         return -(-max(self.shape) // (self.route.tiler.length or 2048))
 
     def __str__(self) -> str:
-        copies = {Kept: "kept in memory", Scratch: "copied to a temporary folder", Stash: "kept in compact form"}
+        copies = {
+            Kept: "kept in memory",
+            Scratch: "copied to a temporary folder",
+            Stash: "kept in compact form",
+            OnWorkers: "kept on the workers",
+        }
         copy = copies.get(Kept if self.route.keeps else self.route.copy)  # type: ignore[arg-type]
         if self.route.copy is Stash:
             overflow = (

@@ -1,21 +1,23 @@
 """One way to read a matrix: its boxes, tasks and tiles, and the memory that they take."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from bigpca.engine import Resources, Sweep
 from bigpca.matrix import Matrix, Tiler
-from bigpca.planning.demand import MB, Demand
-from bigpca.stores import Grid, Kept, Scratch, Stash, Store
+from bigpca.planning.demand import MANY_PASSES, MB, Demand
+from bigpca.stores import Grid, Kept, OnWorkers, Scratch, Stash, Store
 
-Copy = type[Kept] | type[Scratch] | type[Stash] | None
+Copy = type[Kept] | type[Scratch] | type[Stash] | type[OnWorkers] | None
 
 _RETAINED = 32 * MB  # The allocator keeps freed buffers up to this size.
 _BASE = 6 * MB  # Threads' stacks, library code used for the first time, small objects.
 _BLAS_PER_COLUMN, _BLAS_MOST = 3000, 24 * MB  # BLAS packs a few hundred rows into a buffer of its own.
 _DASK_PER_CHUNK = 4000  # The graph, and the scheduler's state.
+_BYTES_A_SECOND = 10**9
 _INDEX_PER_ENTRY = 40  # Working out where a slab's entries lie in a subset or a field.
 
 
@@ -65,22 +67,39 @@ def peak_bytes(
     matrix: Matrix, demand: Demand, resources: Resources, sweep: Sweep, reading: int, copying: int, blas: int
 ) -> int:
     """The peak besides any copy. ``reading`` and ``blas`` are for one task, and ``copying`` for all."""
-    first_pass = _summaries_alive(sweep, resources) * demand.summary + sweep.threads * demand.accumulating
+    rounds = resources.rounds > 1  # The sum so far is held besides, and each round's rows come back to be saved.
+    first_pass = (
+        _summaries_alive(sweep, resources) + 2 * rounds
+    ) * demand.summary + sweep.threads * demand.accumulating
     busiest = max(
         copying,
-        sweep.threads * reading + max(first_pass + demand.iterating, demand.outputs),
+        sweep.threads * reading
+        + max(first_pass + demand.iterating, demand.outputs + rounds * min(demand.outputs, resources.memory // 4)),
         sweep.threads * min(reading, _RETAINED) + demand.serial,
     )
     fragmentation = busiest // 8
     return _BASE + _held_bytes(matrix) + demand.throughout + sweep.threads * blas + busiest + fragmentation
 
 
-def task_count(store: Store, grid: Grid, resources: Resources, summary: int) -> int:
-    """Spare tasks let a cluster balance its load and show progress."""
-    spare = 4 if resources.workers and summary < 64 * MB else 1
-    return (
-        grid.n_boxes if store.dask_arrays else min(grid.n_boxes, spare * resources.threads * max(resources.workers, 1))
+def kept_on_workers(route: Route, matrix: Matrix, demand: Demand, resources: Resources) -> Iterator[Route]:
+    """The same route with its slabs kept on the workers, if there are passes enough to gain by that."""
+    store, sparsity = matrix.store, matrix.store.sparsity
+    selection = sparsity and sparsity.share <= 1 / 3 and demand.passes > 1
+    possible = (
+        store.keepable and not store.resident and len(route.tiler.along.axes) == 1 and (sparsity or not demand.serves)
     )
+    if resources.can_keep and possible and route.copy is None and (demand.passes >= MANY_PASSES or selection):
+        # Shares are uneven, and grow when a worker dies. Past this, Dask spills them to disk.
+        size = int(1.25 * store.nbytes * (min(1, 2 * sparsity.share) if sparsity else 1)) // resources.workers
+        if size <= demand.most_kept:
+            yield route._replace(copy=OnWorkers, copy_sweep=route.sweep, peak=route.peak + size, allowance=size)
+
+
+def task_count(store: Store, grid: Grid, resources: Resources, summary: int) -> int:
+    """Spare tasks let a cluster balance its load and show progress, in a pass long enough to pay for them."""
+    lanes, seconds = resources.threads * max(resources.workers, 1), store.nbytes / _BYTES_A_SECOND
+    spare = min(4, max(1, int(seconds / lanes))) if resources.workers and summary < 64 * MB else 1
+    return grid.n_boxes if store.dask_arrays else min(grid.n_boxes, spare * lanes)
 
 
 def _sweep(
@@ -90,7 +109,7 @@ def _sweep(
 
     Returns also the shape of the slab that a task reads at once.
     """
-    lanes = resources.threads * max(resources.workers, 1)
+    lanes = resources.threads * max(resources.workers, 1) * resources.rounds
     elements = band * max(1, _box_bytes(store, summary) // shrink // store.dtype.itemsize // max(band, 1))
     grid = grid if store.continuous else grid.grown(min(elements, -(-math.prod(grid.shape) // lanes)))
     tasks = task_count(store, grid, resources, summary)

@@ -8,8 +8,8 @@ from typing import TypeVar
 from bigpca.engine import SMALL, Resources
 from bigpca.errors import BudgetError, size_text
 from bigpca.matrix import Matrix
-from bigpca.planning.demand import MB, Demand
-from bigpca.planning.route import Route, make_route
+from bigpca.planning.demand import MANY_PASSES, MB, Demand
+from bigpca.planning.route import Route, kept_on_workers, make_route
 from bigpca.planning.sparse_route import sparse_routes
 from bigpca.stores import Kept, Scratch, Store
 
@@ -83,6 +83,7 @@ def _routes(matrix: Matrix, demand: Demand, resources: Resources) -> Iterator[Ro
                     route = make_route(matrix, demand, using, copy, shrink)
                     if keeps and copy is None:
                         yield route._replace(keeps=True, peak=route.peak + store.nbytes, allowance=store.nbytes)
+                    yield from kept_on_workers(route, matrix, demand, resources)
                     yield route
 
 
@@ -94,7 +95,9 @@ def _in_memory(matrix: Matrix, demand: Demand, resources: Resources) -> list[typ
     across = (matrix.features if demand.by_rows else matrix.observations).axes
     # Chunks that run across the tiles join into a few huge boxes, which leave threads idle.
     crosswise = store.grid.joined(across).n_boxes < min(resources.threads, store.grid.n_boxes)
-    first = crosswise or (_copies_first(store, demand) and _worth_keeping(store, demand, resources))
+    # A run that resumes would have to make the whole copy again.
+    resumes = resources.rounds > 1 and demand.passes < MANY_PASSES
+    first = crosswise or (_copies_first(store, demand) and _worth_keeping(store, demand, resources) and not resumes)
     return [Kept, None] if first else [None, Kept]
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from bigpca.blocks.sparse import float_dtype
 from bigpca.engine import Resources, Sweep
 from bigpca.matrix import Matrix, Side, Tiler
-from bigpca.planning.demand import MB, Demand
-from bigpca.planning.route import Route, peak_bytes, task_count
+from bigpca.planning.demand import MANY_PASSES, MB, Demand
+from bigpca.planning.route import Route, kept_on_workers, peak_bytes, task_count
 from bigpca.stores import Stash, Store, turned
 from bigpca.stores.compressed import ENTRIES_PER_LINE
 from bigpca.stores.folders import disk_can_spare
@@ -18,7 +18,6 @@ _SLAB = 2**19  # Entries: enough to dwarf Python's share of the work, and few en
 _WORKING_BYTES = 32  # For each entry of a slab: its subset, and the parts that it is split into.
 _BLAS = 4 * MB
 _COMPILING = 40 * MB  # The kernels are compiled in the first job after installing.
-_MANY_PASSES = 4
 
 
 def sparse_routes(matrix: Matrix, demand: Demand, resources: Resources, shrink: int) -> Iterator[Route]:
@@ -26,12 +25,14 @@ def sparse_routes(matrix: Matrix, demand: Demand, resources: Resources, shrink: 
     store, size = matrix.store, max(1, _SLAB // shrink)
     assert store.sparsity is not None
     turns = (store.sparsity.major in matrix.observations.axes) != demand.by_rows
-    if turns or (resources.shared and demand.passes > 1):
+    if turns or (resources.shared and demand.passes >= (MANY_PASSES if resources.rounds > 1 else 2)):
         route, wanted = _stashed(matrix, demand, resources, size, turns)
         if turns or wanted:
             yield route
     if not turns:
-        yield _direct(matrix, store, (matrix.observations, matrix.features), demand, resources, size)
+        route = _direct(matrix, store, (matrix.observations, matrix.features), demand, resources, size)
+        yield from kept_on_workers(route, matrix, demand, resources)
+        yield route
 
 
 def _direct(
@@ -84,7 +85,7 @@ def _stashed(matrix: Matrix, demand: Demand, resources: Resources, size: int, tu
     if likely * per_entry + MB <= room and (most <= room or disk_can_spare(most - room)):
         return route, True
     # What overflows is read back far sooner than the input is decoded, or a selection is taken from it.
-    saves_much = demand.passes >= _MANY_PASSES or sparsity.share <= 1 / 3
+    saves_much = demand.passes >= MANY_PASSES or sparsity.share <= 1 / 3
     return route, saves_much and not store.resident and disk_can_spare(most - room)
 
 

@@ -15,7 +15,7 @@ from bigpca.passes.moments import summarise
 from bigpca.passes.opening import annotated_matrix, is_list, open_data
 from bigpca.passes.products import Scorer, lazy_scores, multiply
 from bigpca.passes.sinks import ArraySink, Sink, ZarrSink
-from bigpca.paths import PathLike
+from bigpca.paths import PathLike, StorageOptions, without_secrets
 from bigpca.planning import plan_projection, score_dtype
 from bigpca.projection.matching import match
 from bigpca.projection.replaying import ABSENT, Fit, needed_features, replayed
@@ -36,10 +36,12 @@ def project(
     row_names: bool | None = None,
     observations: Any = None,
     metadata: Any = None,
+    allow_holes: bool = False,
     memory: str | int | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
+    storage_options: StorageOptions = None,
 ) -> xr.DataArray:
     """Give new observations scores on a result's components, with the fitted steps, centre and scale.
 
@@ -57,8 +59,10 @@ def project(
         rebuild the other features.
     observation_dim, transpose : optional
         By default, the data lies as it did in the fit, unless its names show that it is turned.
-    array, header, row_names, observations, metadata, memory, out, overwrite, progress : optional
+    array, header, row_names, observations, metadata, allow_holes : optional
         As in :func:`bigpca.pca`. Of an AnnData, the layer that was fitted is read if it has one of that name.
+    memory, out, overwrite, progress, storage_options : optional
+        As in :func:`bigpca.pca`.
 
     Returns
     -------
@@ -87,6 +91,8 @@ def project(
         header=header,
         row_names=row_names,
         metadata=metadata,
+        allow_holes=allow_holes,
+        storage_options=storage_options,
         memory=memory,
         out=out,
         overwrite=overwrite,
@@ -95,7 +101,7 @@ def project(
     fit = Fit.of(result)
     replay = stored_steps(result) or Replay([], result.center, np.arange(result.center.size))
     needed = needed_features(replay, fit)
-    with Session(options) as session:
+    with without_secrets(storage_options), Session(options) as session:
         source = open_data(session, _with_observation_dim(data, result))
         told = observation_dim is not None or transpose is not None
         axis = 0 if is_list(data) else source.observation_axis(observation_dim, transpose) if told else None
@@ -126,11 +132,12 @@ def _scores(session: Session, matrix: Matrix, fit: Fit, result: xr.Dataset) -> x
         place, route = plan_projection(matrix, session.engine.resources, precision, shape[1], options.out is not None)
         reader.follow(route)
         scorer = Scorer(fit.components, fit, precision, dtype, bool(matrix.sparsity))
-        if options.out is not None:
-            with writing(options.out, options.overwrite, matrix.paths, projection=True) as writer:
+        if (out := options.out_path) is not None:
+            with writing(out, options.overwrite, matrix.paths, projection=True) as writer:
+                session.engine.check_seen([writer.folder.parent])
                 _score(reader, scorer, ZarrSink(writer.scores(labeller.observation_dim, shape, scorer.dtype)))
                 writer.write(labels)
-            return labels.assign(scores=open_scores(options.out)).scores
+            return labels.assign(scores=open_scores(out)).scores
         if place == "lazy":
             scores = lazy_scores(reader, scorer)
             session.release()

@@ -3,6 +3,7 @@
 import json
 import uuid
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -13,16 +14,31 @@ import xarray as xr
 import zarr
 
 from bigpca.errors import BigPCAError, listing
-from bigpca.paths import PathLike, check_apart, existing_path, local_path, replacing
+from bigpca.outputs import replacing
+from bigpca.paths import (
+    PathLike,
+    StorageOptions,
+    as_path,
+    check_apart,
+    existing_path,
+    files_under,
+    is_remote,
+    reaching,
+    resolved,
+    without_secrets,
+)
 from bigpca.result import encoding
 from bigpca.result.labelling import FORMAT, FORMAT_VERSION, FORMAT_WITH_STEPS, check_result
 from bigpca.result.stored_scores import IDENTITY, open_scores
+from bigpca.stores import zarr_location
 
 _CHUNK_BYTES = 2**21
 _LABEL_CHUNK = 2**15
 
 
-def save(result: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None:
+def save(
+    result: xr.Dataset, path: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None
+) -> None:
     """Write a result as a Zarr store, which appears whole or not at all.
 
     Parameters
@@ -30,9 +46,11 @@ def save(result: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None
     result : xarray.Dataset
         What :func:`bigpca.pca` returned. Lazy scores are computed as they are written.
     path : str or path
-        The folder to create.
+        The folder to create, or its URL.
     overwrite : bool
         Replace an earlier result at ``path``. Nothing else is ever replaced.
+    storage_options : dict, optional
+        For the file system behind a URL.
 
     Examples
     --------
@@ -43,23 +61,30 @@ def save(result: xr.Dataset, path: PathLike, *, overwrite: bool = False) -> None
     (4, 2)
     """
     check_result(result)
-    with writing(path, overwrite, result.encoding.get("inputs", ())) as writer:
+    inputs = result.encoding.get("inputs", ())
+    with without_secrets(storage_options), writing(as_path(path, storage_options), overwrite, inputs) as writer:
         writer.write(result)
 
 
-def open_result(path: PathLike) -> xr.Dataset:
+def open_result(path: PathLike, *, storage_options: StorageOptions = None) -> xr.Dataset:
     """Open a stored result. Its scores stay lazy; all else is read into memory.
 
     Parameters
     ----------
     path : str or path
         A store written by :func:`bigpca.save`, or by ``out=``.
+    storage_options : dict, optional
+        For the file system behind a URL.
 
     Returns
     -------
     xarray.Dataset
     """
-    folder = existing_path(path)
+    with without_secrets(storage_options):
+        return _open(existing_path(path, storage_options))
+
+
+def _open(folder: Path) -> xr.Dataset:
     metadata = _metadata(folder)
     if metadata is None:
         raise BigPCAError(f"{folder} is not a bigpca result. Give a folder written by bigpca.save, out= or --out.")
@@ -69,7 +94,7 @@ def open_result(path: PathLike) -> xr.Dataset:
         )
     try:
         _check_whole(folder)
-        stored = xr.open_zarr(folder, chunks={}, decode_timedelta=True)
+        stored = xr.open_zarr(zarr_location(folder), chunks={}, decode_timedelta=True)
         stored = stored.assign(
             {name: v.compute() for name, v in stored.variables.items() if v.chunks and name != "scores"}
         )
@@ -83,11 +108,13 @@ class ResultWriter:
     """Fills the folder of a new result."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self._streamed = folder, False
+        self._store = zarr_location(folder, writable=True)
 
     def scores(self, observation_dim: str, shape: tuple[int, int], dtype: Any) -> Any:
         """An empty array for scores to stream to. They are not compressed: floats hardly shrink."""
-        return zarr.open_group(self.folder, mode="w", zarr_format=3).create_array(
+        self._streamed = True
+        return zarr.open_group(self._store, mode="w", zarr_format=3).create_array(
             "scores",
             shape=shape,
             dtype=dtype,
@@ -101,7 +128,7 @@ class ResultWriter:
     def write(self, result: xr.Dataset) -> None:
         """Write all but the scores that were streamed."""
         try:
-            self._write(encoding.encode(result, streamed=["scores"] if (self.folder / "scores").exists() else []))
+            self._write(encoding.encode(result, streamed=["scores"] if self._streamed else []))
         except BigPCAError:
             raise
         except (TypeError, ValueError, OverflowError) as error:
@@ -124,11 +151,11 @@ class ResultWriter:
                 if v.ndim == 1 and not v.chunks and v.size > _LABEL_CHUNK
             }
             plain.to_zarr(
-                self.folder, mode="a", zarr_format=3, consolidated=False, write_empty_chunks=True, encoding=chunks
+                self._store, mode="a", zarr_format=3, consolidated=False, write_empty_chunks=True, encoding=chunks
             )
-            if (self.folder / "scores").exists():
-                zarr.open_array(self.folder / "scores", mode="r+").attrs[IDENTITY] = uuid.uuid4().hex
-            zarr.consolidate_metadata(self.folder)
+            if self._streamed or "scores" in plain:
+                zarr.open_array(self._store, path="scores", mode="r+").attrs[IDENTITY] = uuid.uuid4().hex
+            zarr.consolidate_metadata(self._store)
         try:
             _check_whole(self.folder)
         except EOFError as error:
@@ -136,22 +163,23 @@ class ResultWriter:
 
 
 @contextmanager
-def writing(
-    path: PathLike, overwrite: bool, sources: Sequence[Path], projection: bool = False
-) -> Iterator[ResultWriter]:
+def writing(path: Path, overwrite: bool, sources: Sequence[Path], projection: bool = False) -> Iterator[ResultWriter]:
     """Write a result in the block; it takes its place only if the block succeeds."""
-    with replacing(local_path(path).resolve(), partial(check_output, path, overwrite, sources, projection)) as folder:
+    with replacing(resolved(path), partial(check_output, path, overwrite, sources, projection)) as folder:
         yield ResultWriter(folder)
 
 
-def check_output(path: PathLike, overwrite: bool, sources: Sequence[Path], projection: bool = False) -> None:
+def check_output(path: Path, overwrite: bool, sources: Sequence[Path], projection: bool = False) -> None:
     """Refuse a path at which writing a result would destroy something."""
-    target = local_path(path).resolve()
+    target = resolved(path)
     check_apart(target, sources)
     if outer := next((folder for folder in target.parents if _metadata(folder)), None):
         raise BigPCAError(f"{target} lies inside the result {outer}, and would be lost with it. Choose another path.")
-    if not target.exists() or (target.is_dir() and not any(target.iterdir()) and target != Path.cwd()):
-        return
+    with reaching(target):
+        if not target.exists() or (
+            target.is_dir() and not any(target.iterdir()) and (is_remote(target) or target != Path.cwd())
+        ):
+            return
     metadata = _metadata(target)
     if metadata is None:
         raise BigPCAError(f"{target} exists and is not a bigpca result, so it is never replaced. Choose another path.")
@@ -177,8 +205,10 @@ def _metadata(folder: Path) -> dict[str, Any] | None:
 
 def _check_whole(folder: Path) -> None:
     """Zarr would read a lost chunk as NaN. Results store every chunk, so they can be counted."""
-    for name, array in zarr.open_group(folder, mode="r").arrays():
-        found = sum(path.is_file() for path in (folder / name).rglob("*")) - 1
+    # A worker that was killed as it wrote may have left a temporary file.
+    files = Counter(name.partition("/")[0] for name in files_under(folder) if not name.endswith(".partial"))
+    for name, array in zarr.open_group(zarr_location(folder), mode="r").arrays():
+        found = files[name] - 1
         if found < array.nchunks and not array.shards:
             raise EOFError(f"{name} has {max(found, 0):,} of its {array.nchunks:,} chunks")
 

@@ -11,16 +11,17 @@ import zarr
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError
-from bigpca.paths import PathLike, local_path
-from bigpca.stores import Box, Indexed
+from bigpca.paths import resolved
+from bigpca.stores import Box, zarr_location
+from bigpca.stores.zarr_chunks import ZarrIndexed
 
 IDENTITY = "write_id"  # Attribute of the stored scores, new for each write.
 _SMALL = 2**23  # Bytes.
 
 
-def open_scores(path: PathLike) -> xr.Variable:
+def open_scores(path: Path) -> xr.Variable:
     """Small scores are read at once, so that they outlive the store, though they too come as a Dask array."""
-    scores = _StoredScores(local_path(path).resolve())
+    scores = _StoredScores(resolved(path))
     small = scores.array.nbytes <= _SMALL
     values = scores[tuple(slice(0, n) for n in scores.shape)] if small else scores
     lazy = da.from_array(values, scores.array.chunks, name=f"scores-{uuid.uuid4().hex}", meta=scores.empty)
@@ -31,9 +32,10 @@ def open_scores(path: PathLike) -> xr.Variable:
 class _StoredScores:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.array: Any = zarr.open_array(folder / "scores", mode="r")
+        self.array: Any = zarr.open_array(zarr_location(folder / "scores"), mode="r")
         self.shape, self.dtype, self.ndim = self.array.shape, self.array.dtype, self.array.ndim
-        self._store = Indexed(self.array, self.array.chunks, str(folder / "scores"))
+        self._store = ZarrIndexed(self.array, str(folder / "scores"), gapless=False)
+        self._store.absent = frozenset()  # A result has every chunk.
         self.empty = self._store.empty((slice(0, 0),) * self.ndim)
 
     def __getitem__(self, box: Box) -> Array:

@@ -1,6 +1,5 @@
 """Open whatever the user gave as data. Only text is read here; of all else, just the metadata and labels."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import Any
 from bigpca.errors import BigPCAError, listing
 from bigpca.matrix import Source, label_bytes
 from bigpca.options import Options
-from bigpca.paths import existing_path
+from bigpca.paths import PathLike, existing_path, is_path, is_remote
 from bigpca.sources import csv_files, hdf5, matrix_market, netcdf, npy, zarr_stores
+from bigpca.sources.downloads import open_downloaded
 from bigpca.sources.objects import open_object
 from bigpca.sources.request import LABEL_COPIES, Request
 from bigpca.sources.sheets import join_metadata
@@ -26,8 +26,10 @@ _BY_SUFFIX: dict[str, Callable[[Path, Request], Source]] = {
 
 def open_source(data: Any, options: Options, memory: int, taken: int = 0) -> Source:
     """Open a path or an object. ``memory`` bounds what may be parsed."""
-    request = Request(options.array, memory, options.header, options.row_names, options.fitted_array, taken)
-    source = _open_path(data, request) if isinstance(data, str | os.PathLike) else open_object(data, request)
+    request = Request(
+        options.array, memory, options.header, options.row_names, options.fitted_array, options.allow_holes, taken
+    )
+    source = _open_path(data, request, options) if is_path(data) else open_object(data, request)
     shape, dtype = source.store.shape, source.store.dtype
     if dtype.kind not in "biuf":
         raise BigPCAError(f"The data has dtype {dtype}, and PCA needs real numbers. Convert it with astype(float).")
@@ -39,10 +41,10 @@ def open_source(data: Any, options: Options, memory: int, taken: int = 0) -> Sou
     return replace(source, held=source.held + source.store.held)
 
 
-def _open_path(name: str | os.PathLike[str], request: Request) -> Source:
-    path = existing_path(name)
+def _open_path(name: PathLike, request: Request, options: Options) -> Source:
+    path = existing_path(name, options.storage_options)
     opener = next((opener for suffix, opener in _BY_SUFFIX.items() if path.name.lower().endswith(suffix)), None)
-    if path.is_dir():
+    if path.is_dir() or (opener is None and is_remote(path)):
         from_ranger = not zarr_stores.is_store(path) and matrix_market.matrices_in(path)
         opener = matrix_market.open_folder if from_ranger else zarr_stores.open_path
     if opener is None:
@@ -51,7 +53,8 @@ def _open_path(name: str | os.PathLike[str], request: Request) -> Source:
             f"Give a Zarr or 10x folder, or a file that ends in {listing(_BY_SUFFIX, most=len(_BY_SUFFIX))}."
         )
     try:
-        source = opener(path, request)
+        local_only = path.suffix.lower() in (*netcdf.SUFFIXES, *zarr_stores.SUFFIXES)
+        source = open_downloaded(opener, path, request) if local_only else opener(path, request)
     except (BigPCAError, MemoryError, Warning):
         raise
     except Exception as error:  # Each format's library has error types of its own.

@@ -37,9 +37,10 @@ def is_sparse_group(node: Any) -> bool:
     return node.attrs.get("encoding-type") in _FORMS
 
 
-def sparse_store(group: Any, open_array: OpenArray, name: object) -> Store:
+def sparse_store(group: Any, open_array: OpenArray, name: object, allow_holes: bool = False) -> Store:
+    """Stored zeros could fill a chunk of the data, but hardly one of the indices."""
     shape, pointers = tuple(map(int, group.attrs["shape"])), open_array(group["indptr"], False)
-    indices, data = open_array(group["indices"], True), open_array(group["data"], True)
+    indices, data = open_array(group["indices"], True), open_array(group["data"], not allow_holes)
     return Compressed(shape, _FORMS[group.attrs["encoding-type"]], pointers.read(pointers.whole), indices, data, name)
 
 
@@ -54,7 +55,11 @@ def from_group(group: Any, request: Request, holder: object, open_array: OpenArr
     node = group[path]
     if not hasattr(node, "dtype") and not is_sparse_group(node):
         raise BigPCAError(f"{path} in {holder} is not a dense, CSR or CSC matrix. Choose another with array=.")
-    store = sparse_store(node, open_array, f"{holder}/{path}") if is_sparse_group(node) else open_array(node, False)
+    store = (
+        sparse_store(node, open_array, f"{holder}/{path}", request.allow_holes)
+        if is_sparse_group(node)
+        else open_array(node, False)
+    )
     sides = [group["obs"], *([] if path.startswith("obsm/") else [group["raw/var" if path == "raw/X" else "var"]])]
     needed = sum(
         n * (_NAME_BYTES + _CELL_BYTES * len(side.attrs.get("column-order", ())))

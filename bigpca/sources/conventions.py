@@ -33,7 +33,7 @@ def _number(attribute: Any) -> Any:
 
 class _Decoded(Store):
     def __init__(self, source: Store, coding: dict[str, Any], unsigned: bool) -> None:
-        self.source, self.grid, self.quick = source, source.grid, source.quick
+        self.source, self.grid, self.quick, self.backing = source, source.grid, source.quick, source.backing
         self.stored = np.dtype(source.dtype.str.replace("i", "u")) if unsigned else source.dtype
         self.packing = {key: value for key, value in coding.items() if key in _PACKING}
         self.fills = [self._as_stored(fill) for key in _FILLS for fill in np.ravel(coding.get(key, []))]

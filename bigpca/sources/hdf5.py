@@ -1,6 +1,9 @@
 """HDF5 files. Dimension labels and scales, where a dataset has them, become names and coordinates."""
 
 import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +15,10 @@ from isal import isal_zlib
 from bigpca.blocks import Array
 from bigpca.errors import require
 from bigpca.matrix import Source
+from bigpca.paths import is_remote
 from bigpca.sources import annotated, netcdf, tenx
 from bigpca.sources.conventions import decoded
+from bigpca.sources.downloads import open_downloaded
 from bigpca.sources.request import FILE_LIBRARY, Request
 from bigpca.stores import Box, Grid, Indexed, Store, extent
 from bigpca.stores.grid import within
@@ -62,17 +67,18 @@ class _Dataset:
 def open_path(path: Path, request: Request) -> Source:
     with _open(path) as file:
         if "_NCProperties" in file.attrs:
-            return netcdf.open_path(path, request)
+            return open_downloaded(netcdf.open_path, path, request)
+        store = partial(_store, path)
         if annotated.holds_anndata(file, request, path):
-            return annotated.from_group(file, request, path, _store)
+            return annotated.from_group(file, request, path, store)
         if tenx.matrix_groups(file):
-            return tenx.from_file(file, path, request, _store)
+            return tenx.from_file(file, path, request, store)
         nodes: dict[str, Any] = {}
         file.visititems(nodes.__setitem__)
         dataset = nodes[request.choose({name: node for name, node in nodes.items() if hasattr(node, "dtype")}, path)]
         names = tuple(dim.label for dim in dataset.dims)
         source = Source(
-            decoded(_store(dataset), dataset.attrs),
+            decoded(store(dataset), dataset.attrs),
             names if all(names) and len(set(names)) == len(names) else None,
             library=FILE_LIBRARY,
         )
@@ -86,18 +92,23 @@ def open_path(path: Path, request: Request) -> Source:
 
 def store_of_node(node: Any) -> Store:
     """An open dataset, or a sparse matrix's group. Tasks open its file again by path."""
-    return _store(node) if hasattr(node, "dtype") else annotated.sparse_store(node, _store, node.file.filename)
+    path = Path(node.file.filename).absolute()
+    return _store(path, node) if hasattr(node, "dtype") else annotated.sparse_store(node, partial(_store, path), path)
 
 
-def _store(dataset: Any, gapless: bool = False) -> Store:
-    path = Path(dataset.file.filename).absolute()
+def _store(path: Path, dataset: Any, gapless: bool = False) -> Store:
     values = _Dataset(path, dataset)
-    store = Indexed(
-        values, dataset.chunks, f"{path}:{dataset.name}", _CACHE if dataset.chunks and not values.inflate else 0
-    )
-    store.quick = True
+    cache = (_CACHE if dataset.chunks and not values.inflate else 0) + _CACHE * is_remote(path)
+    store = Indexed(values, dataset.chunks, f"{path}:{dataset.name}", cache)
+    store.quick = not is_remote(path)
     return store
 
 
-def _open(path: Path) -> Any:
-    return require("h5py", "hdf5", "Reading HDF5").File(path, "r")
+@contextmanager
+def _open(path: Any) -> Iterator[Any]:
+    h5py = require("h5py", "hdf5", "Reading HDF5")
+    with ExitStack() as stack:
+        if is_remote(path):  # HDF5 makes many small reads, all over the file.
+            blocks = {"cache_type": "blockcache", "cache_options": {"maxblocks": 4}, "block_size": _CACHE // 4}
+            path = stack.enter_context(path.fs.open(path.path, "rb", **blocks))
+        yield stack.enter_context(h5py.File(path, "r"))

@@ -11,7 +11,7 @@ from bigpca.errors import BigPCAError
 from bigpca.matrix import Source
 from bigpca.sources.conventions import named_in
 from bigpca.sources.request import Request
-from bigpca.sources.values import files_behind, store_of
+from bigpca.sources.values import backed, files_behind, store_of
 from bigpca.stores import Indexed, Store
 
 
@@ -43,7 +43,10 @@ def from_array(
         store or store_behind(array, str(origin or "the data")),
         tuple(map(str, array.dims)),
         coords.rename(names).compute().drop_encoding(),
-        paths=(*([Path(origin)] if isinstance(origin, str | Path) else []), *files_behind(array.variable._data)),
+        paths=(
+            *([Path(origin)] if isinstance(origin, str | Path) and "://" not in str(origin) else []),
+            *files_behind(array.variable._data),
+        ),
     )
 
 
@@ -58,4 +61,4 @@ def store_behind(array: xr.DataArray, name: str) -> Store:
     # The netCDF library keeps up to 64 MiB of a chunked variable.
     cache = min(array.nbytes, 2**26) if array.encoding.get("chunksizes") else 0
     decoding = math.prod(chunk or [0]) * array.dtype.itemsize  # xarray may unpack and mask a chunk as it reads.
-    return Indexed(variable, chunk, name, cache + 2 * decoding)
+    return backed(Indexed(variable, chunk, name, cache + 2 * decoding), variable._data)

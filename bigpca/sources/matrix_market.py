@@ -1,14 +1,17 @@
 """Matrix Market files, which are parsed whole, and the folders in which Cell Ranger puts one beside its names."""
 
 import csv
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import scipy.io
 
 from bigpca.errors import BigPCAError, listing
 from bigpca.matrix import Source
+from bigpca.paths import is_remote
 from bigpca.sources import tenx
 from bigpca.sources.request import Request
 from bigpca.sources.values import store_of
@@ -39,10 +42,12 @@ def open_folder(folder: Path, request: Request) -> Source:
 
 def open_path(path: Path, request: Request) -> Source:
     barcodes, features = _name_files(path)
-    *shape, entries, _, _, symmetry = scipy.io.mminfo(path)
+    with _opened(path) as file:
+        *shape, entries, _, _, symmetry = scipy.io.mminfo(file)
     parsing = _PARSING_BYTES * entries * (1 if symmetry == "general" else 2) + 16 * max(shape)
     request.check_room(parsing, f"{path} is parsed whole, which", "give Cell Ranger's .h5 file, which is not")
-    values = scipy.io.mmread(path)
+    with _opened(path) as file:
+        values = scipy.io.mmread(file)
     if not (barcodes and features):
         request.single(path)
         return Source(store_of(values), held=parsing)
@@ -70,7 +75,12 @@ def _name_files(matrix: Path) -> tuple[Path | None, Path | None]:
     return find("barcodes"), find("features", "genes")
 
 
+def _opened(path: Any) -> AbstractContextManager[Any]:
+    """The parsers are quicker on a local file if they open it themselves."""
+    return path.fs.open(path.path, "rb", compression="infer") if is_remote(path) else nullcontext(path)
+
+
 def _read(path: Path) -> pd.DataFrame:
-    return pd.read_csv(
-        path, sep="\t", header=None, dtype=object, na_filter=False, quoting=csv.QUOTE_NONE, encoding="utf-8-sig"
-    )
+    with _opened(path) as file:
+        text = {"dtype": object, "na_filter": False, "quoting": csv.QUOTE_NONE, "encoding": "utf-8-sig"}
+        return pd.read_csv(file, sep="\t", header=None, **text)

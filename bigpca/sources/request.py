@@ -15,6 +15,7 @@ class Request(NamedTuple):
     header: bool | None = None
     row_names: bool | None = None
     fitted_array: str | None = None
+    allow_holes: bool = False
     taken: int = 0  # Of the memory, by earlier inputs of a list.
 
     def choose(self, arrays: Mapping[Any, Any], holder: object) -> Any:

@@ -1,6 +1,5 @@
 """Sample sheets, joined to the observations by name."""
 
-import os
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from itertools import islice
@@ -15,16 +14,18 @@ from bigpca.errors import BigPCAError, counted, listing, warn
 from bigpca.matrix import Source
 from bigpca.matrix.annotations import as_variable, free_name
 from bigpca.matrix.subset import positions_of, spelled
-from bigpca.paths import existing_path
+from bigpca.paths import StorageOptions, existing_path, is_path
 from bigpca.sources.csv_layout import find_text_layout
 
 _SAMPLE_LINES = 200
 _GAPS = ("", "NA", "#N/A", "N/A", "n/a", "NaN", "nan")  # "None" may well be a treatment.
 
 
-def join_metadata(source: Source, axis: int, metadata: Any) -> tuple[Source, Callable[[Array | None], None]]:
+def join_metadata(
+    source: Source, axis: int, metadata: Any, storage_options: StorageOptions
+) -> tuple[Source, Callable[[Array | None], None]]:
     """The source with the sheet's columns, and a check that the observations at some positions, or all, had a row."""
-    path = existing_path(metadata) if isinstance(metadata, str | os.PathLike) else None
+    path = existing_path(metadata, storage_options) if is_path(metadata) else None
     sheet, separator = (
         _read(path) if path else (metadata.to_frame() if isinstance(metadata, pd.Series) else metadata, "")
     )

@@ -9,10 +9,11 @@ import numpy as np
 import scipy.sparse
 import zarr
 from dask.task_spec import DataNode
-from zarr.storage import ZipStore
+from zarr.storage import FsspecStore, ZipStore
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError
+from bigpca.paths import as_path
 from bigpca.stores import (
     Compressed,
     Computed,
@@ -25,6 +26,7 @@ from bigpca.stores import (
     zarr_store,
 )
 from bigpca.stores.computed import sound
+from bigpca.stores.zarr_files import store_name
 
 _SMALL = 2**24  # Elements. However full its blocks are, a guess at a quarter leaves the plan enough room.
 
@@ -54,7 +56,7 @@ def store_of(values: Any) -> Store:
     if isinstance(values._meta, np.ma.MaskedArray) and values.dtype.kind in "biu":
         values = values.astype(np.float64)  # Masked entries will be NaN.
     sparse = scipy.sparse.issparse(values._meta) and values.ndim == 2 and values.size
-    return ComputedSparse(values, _density(values)) if sparse else Computed(values)
+    return ComputedSparse(values, _density(values)) if sparse else backed(Computed(values), values)
 
 
 def _density(values: da.Array) -> float:
@@ -73,15 +75,36 @@ def _density(values: da.Array) -> float:
         ) from error
 
 
-def files_behind(values: Any) -> tuple[Path, ...]:
-    """The local Zarr stores and results that an array reads from, however Dask and xarray have wrapped them."""
+def arrays_behind(values: Any) -> list[zarr.Array[Any] | zarr.Group]:
+    """What an array reads from Zarr, however Dask and xarray have wrapped that."""
     if isinstance(values, da.Array):
-        return tuple(path for original in _originals(values) for path in files_behind(original))
+        return [node for original in _originals(values) for node in arrays_behind(original)]
     if isinstance(values, zarr.Array | zarr.Group):
-        place = values.store.path if isinstance(values.store, ZipStore) else local_folder(values)
-        return (Path(place).absolute(),) if place else ()
+        return [values]
     inner = next((getattr(values, name) for name in ("array", "_array") if hasattr(values, name)), None)
-    return () if inner is None else files_behind(inner)
+    return [] if inner is None else arrays_behind(inner)
+
+
+def files_behind(values: Any) -> tuple[Path, ...]:
+    """The Zarr stores and results that an array reads from."""
+    return tuple(place for node in arrays_behind(values) if (place := _place(node)))
+
+
+def backed(store: Store, values: Any) -> Store:
+    """Note the Zarr arrays of the same shape behind values that another library reads, to find their holes."""
+    arrays = (node for node in arrays_behind(values) if getattr(node, "shape", None) == store.shape)
+    store.backing = store.backing or tuple(zarr_store(array) for array in arrays if array.dtype.kind in "iuf")  # type: ignore[arg-type, union-attr]
+    return store
+
+
+def _place(node: zarr.Array[Any] | zarr.Group) -> Any:
+    store = node.store
+    if place := store.path if isinstance(store, ZipStore) else local_folder(node):
+        return Path(place).absolute()
+    if isinstance(store, FsspecStore):
+        options = {name: value for name, value in store.fs.storage_options.items() if name != "asynchronous"}
+        return None if "fs" in options or store.fs.protocol == "abstract" else as_path(store_name(node), options)
+    return None
 
 
 def _originals(values: da.Array) -> list[Any]:
@@ -98,4 +121,5 @@ def _mapped_file(values: Array) -> RawFile | None:
     mapped = isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap) and whole.mode != "c"
     if not (mapped and values.flags.forc and whole.filename and Path(whole.filename).exists()):
         return None
-    return RawFile(Path(whole.filename), whole.offset + values.ctypes.data - whole.ctypes.data, values)
+    offset = whole.offset + values.ctypes.data - whole.ctypes.data
+    return RawFile(Path(whole.filename), offset, values.shape, values.dtype, not values.flags.c_contiguous)

@@ -7,7 +7,7 @@ from typing import Any
 
 import zarr
 from zarr.errors import NodeNotFoundError
-from zarr.storage import LocalStore, ZipStore
+from zarr.storage import ZipStore
 
 from bigpca.errors import BigPCAError
 from bigpca.matrix import Source
@@ -16,24 +16,28 @@ from bigpca.sources.conventions import decoded, named_in
 from bigpca.sources.request import Request
 from bigpca.sources.values import files_behind
 from bigpca.sources.zarr_labels import cf_attributes, coordinates, dimension_names, is_mask
-from bigpca.stores import zarr_store
+from bigpca.stores import zarr_location, zarr_store
+from bigpca.stores.zarr_files import store_name
 
 SUFFIXES = (".zip",)
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 
 def is_store(folder: Path) -> bool:
-    return any((folder / name).exists() for name in _METADATA)
+    try:
+        return any((folder / name).exists() for name in _METADATA)
+    except PermissionError:  # Access may be to one store alone.
+        return False
 
 
 def open_path(path: Path, request: Request) -> Source:
-    if path.is_file():
+    if path.suffix.lower() == ".zip" and path.is_file():
         store: Any = ZipStore(path, mode="r")
         inside = _root_of_zip(path)
-    elif is_store(path.parent):
-        store, inside = LocalStore(path.parent, read_only=True), path.name  # Its coordinates are its siblings.
+    elif path.name and is_store(path.parent):
+        store, inside = zarr_location(path.parent), path.name  # Its coordinates are its siblings.
     else:
-        store, inside = LocalStore(path, read_only=True), ""
+        store, inside = zarr_location(path), ""
     try:
         node = zarr.open(store, path=inside, mode="r")
     except (NodeNotFoundError, FileNotFoundError) as error:
@@ -44,13 +48,13 @@ def open_path(path: Path, request: Request) -> Source:
 
 
 def from_node(node: zarr.Array[Any] | zarr.Group, request: Request) -> Source:
-    holder = str(node.store_path).removeprefix("file://")
+    holder = store_name(node)
     if isinstance(node, zarr.Array):
         request.single(holder)
         array = node
     elif annotated.is_sparse_group(node):
         request.single(holder)
-        return Source(annotated.sparse_store(node, zarr_store, holder), paths=files_behind(node))
+        return Source(annotated.sparse_store(node, zarr_store, holder, request.allow_holes), paths=files_behind(node))
     elif annotated.holds_anndata(node, request, holder):
         return replace(annotated.from_group(node, request, holder, zarr_store), paths=files_behind(node))
     else:

@@ -7,10 +7,11 @@ from bigpca.stores.copies import Keeping, Kept, Scratch
 from bigpca.stores.grid import Box, Grid, extent
 from bigpca.stores.indexed import Indexed
 from bigpca.stores.memory import InMemory, Masked
+from bigpca.stores.on_workers import OnWorkers
 from bigpca.stores.raw import RawFile
 from bigpca.stores.stacked import Stacked
 from bigpca.stores.stash import Stash
-from bigpca.stores.zarr_files import local_folder, zarr_store
+from bigpca.stores.zarr_files import local_folder, zarr_location, zarr_store
 
 __all__ = [
     "Box",
@@ -23,6 +24,7 @@ __all__ = [
     "Keeping",
     "Kept",
     "Masked",
+    "OnWorkers",
     "RawFile",
     "Scratch",
     "Slab",
@@ -33,5 +35,6 @@ __all__ = [
     "Streamed",
     "extent",
     "local_folder",
+    "zarr_location",
     "zarr_store",
 ]

@@ -62,9 +62,10 @@ class Store(ABC):
     held = 0  # Bytes of its own that it keeps in memory.
     sparsity: Sparsity | None = None
     dask_arrays: tuple[Any, ...] = ()
+    backing: tuple["Store", ...] = ()  # The Zarr arrays that its values come from.
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"dask_arrays": ()}
+        return vars(self) | {"dask_arrays": (), "backing": ()}
 
     @property
     def whole(self) -> Box:
@@ -160,6 +161,7 @@ def retained(read: int) -> int:
 
 
 def unreadable(part: str, store: object, cause: object) -> BigPCAError:
+    unseen = " Every worker must see it." if isinstance(cause, FileNotFoundError) and cause.filename else ""
     return BigPCAError(
-        f"Cannot read {part} of {store}: {cause}. If the file is damaged or was cut short, copy or write it again."
+        f"Cannot read {part} of {store}: {cause}.{unseen} If it is damaged or was cut short, copy or write it again."
     )

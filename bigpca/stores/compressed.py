@@ -39,6 +39,7 @@ class Compressed(Store):
         if max(shape) > MOST_WIDTH:
             raise BigPCAError(f"{name} has shape {shape}, and a sparse side is limited to {MOST_WIDTH:,}. Split it.")
         self.dtype, self.resident, self.quick = data.dtype, data.resident, data.quick
+        self.backing = (*indices.backing, *data.backing)
         self.sparsity = Sparsity(major, int(self.indptr[-1]), self._longest())
         self.held = 0 if self.resident and not trusted else self.indptr.nbytes
         edges = np.append(np.arange(0, shape[major], shape[major] // 2**16 + 1), shape[major])

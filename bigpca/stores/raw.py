@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.blocks import Array
+from bigpca.paths import is_remote
 from bigpca.stores.base import Store, unreadable
 from bigpca.stores.grid import Box, Grid, Shape
 
@@ -23,7 +24,7 @@ def read_box(path: Path, offset: int, shape: Shape, box: Box, out: Array) -> Non
     strides = [math.prod(shape[axis + 1 :]) * out.itemsize for axis in range(len(shape))]
     corner = offset + sum(span.start * stride for span, stride in zip(box, strides, strict=True))
     starts = corner + sum(np.ix_(*(np.arange(n) * stride for n, stride in zip(out.shape[:cut], strides, strict=False))))
-    with path.open("rb", buffering=0) as file:
+    with path.open("rb", buffering=-1 if is_remote(path) else 0) as file:
         for index, start in zip(np.ndindex(out.shape[:cut]), np.ravel(starts).tolist(), strict=True):
             file.seek(start)
             read_exactly(file, out[index])
@@ -39,13 +40,11 @@ def read_exactly(stream: Any, out: Array) -> None:
 
 
 class RawFile(Store):
-    """An array that starts ``offset`` bytes into a file, with the shape, dtype and order of ``like``."""
+    """An array that starts ``offset`` bytes into a file."""
 
-    quick = True
-
-    def __init__(self, path: Path, offset: int, like: Array) -> None:
-        self.path, self.offset = path, offset
-        self.grid, self.dtype, self.fortran = Grid.regular(like.shape), like.dtype, not like.flags.c_contiguous
+    def __init__(self, path: Path, offset: int, shape: Shape, dtype: np.dtype[Any], fortran: bool) -> None:
+        self.path, self.offset, self.quick = path, offset, not is_remote(path)
+        self.grid, self.dtype, self.fortran = Grid.regular(shape), dtype, fortran
 
     def read(self, box: Box) -> Array:
         order = slice(None, None, -1 if self.fortran else 1)

@@ -21,13 +21,13 @@ from numcodecs.checksum32 import CRC32C
 from zarr.storage import FsspecStore, LocalStore
 
 from bigpca.blocks import Array
-from bigpca.stores.base import Slab, Store, retained, unreadable
+from bigpca.paths import is_remote
+from bigpca.stores.base import Slab, Store, unreadable
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
-from bigpca.stores.indexed import Indexed
 from bigpca.stores.raw import read_exactly
+from bigpca.stores.zarr_chunks import ZarrChunks, ZarrIndexed, local_names
 
 _LEFT_OUT = 2**64 - 1
-_LONG = 64
 
 
 def _zstd(file: BinaryIO) -> Any:
@@ -60,7 +60,22 @@ def zarr_store(array: zarr.Array[Any], gapless: bool = False) -> Store:
     layout = _plain_layout(array.metadata.to_dict())
     if (folder := local_folder(array)) and layout is not None and layout[0] in _CODECS:
         return ChunkFiles(array, folder, *layout, gapless)
-    return _ZarrIndexed(array, array.chunks, str(array.store_path).removeprefix("file://"))
+    return ZarrIndexed(array, store_name(array), gapless)
+
+
+def zarr_location(path: Path, writable: bool = False) -> Any:
+    """A store at a path or a URL."""
+    remote: Any = path
+    if is_remote(path):
+        return FsspecStore.from_url(str(path), dict(remote.storage_options), read_only=not writable)
+    return LocalStore(path, read_only=not writable)
+
+
+def store_name(node: zarr.Array[Any] | zarr.Group) -> str:
+    """Where an array or group is, for a message."""
+    store = node.store
+    root = store.fs.unstrip_protocol(store.path) if isinstance(store, FsspecStore) else str(store)
+    return f"{root}/{node.path}".rstrip("/").removeprefix("file://")
 
 
 def local_folder(node: zarr.Array[Any] | zarr.Group) -> Path | None:
@@ -105,26 +120,20 @@ def _reporting(part: str, folder: Path) -> Iterator[None]:
         raise unreadable(part, folder, error) from error
 
 
-class _ZarrIndexed(Indexed):
-    def footprint(self, slab: Shape) -> int:
-        return super().footprint(slab) + retained(self.size_of(slab))
-
-    def _key(self, key: Shape, chunk: Box) -> str:
-        file_shape = self.array.shards or self.array.chunks
-        return self.array.metadata.encode_chunk_key(tuple(s.start // n for s, n in zip(chunk, file_shape, strict=True)))
-
-
-class ChunkFiles(Store):
+class ChunkFiles(ZarrChunks):
     """A Zarr array in a local folder, with one file for each chunk or shard."""
 
     quick = True
 
     def __init__(self, array: zarr.Array[Any], folder: Path, compressor: str, byte_order: Any, gapless: bool) -> None:
-        self.folder, self.gapless = folder, gapless
-        self.metadata, self.compressor, self.chunk = array.metadata, compressor, array.chunks
+        super().__init__(array, str(folder), gapless)
+        self.folder, self.compressor, self.chunk = folder, compressor, array.chunks
         self.grid, self.dtype = Grid.regular(array.shape, array.chunks), array.dtype.newbyteorder(byte_order)
         self.sharding = _sharding(array.metadata.to_dict())
         self.per_file = tuple(n // step for n, step in zip(array.shards or self.chunk, self.chunk, strict=True))
+
+    def file_names(self) -> set[str]:
+        return local_names(self.folder)
 
     def streams(self, box: Shape) -> bool:
         return box == self.grid.largest
@@ -194,10 +203,10 @@ class ChunkFiles(Store):
                 stored = self._in_shard(file, place) if file and self.sharding else file
                 stream = None if stored is None else stack.enter_context(codec.open(stored))
                 self.folder.stat()  # Zarr omits chunks that hold only the fill value; a lost store is an error.
-                if stream is None and self.gapless and math.prod(extent(self.grid.box(key))) >= _LONG:
-                    raise FileNotFoundError("it is absent")
+                if file is None:
+                    self.check_omitted(file_key)
             if stream is None:
-                yield lambda out: out.fill(self.metadata.fill_value or 0)
+                yield lambda out: out.fill(self.fill)
                 return
             yield fill
             with reporting():  # Reading to the end checks the length, and the checksum if there is one.

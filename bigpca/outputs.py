@@ -1,0 +1,99 @@
+"""Outputs that appear whole or not at all."""
+
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from bigpca.errors import BigPCAError
+from bigpca.paths import files_under, is_remote, reaching
+
+Check = Callable[[], object]
+_ROOTS = ("zarr.json", ".zmetadata", ".zgroup")  # Without these, a folder does not open as a Zarr store.
+
+
+def replacing(target: Path, check: Check) -> AbstractContextManager[Path]:
+    """Give a path beside the target to write to, and move it into place if the block succeeds.
+
+    ``check`` raises if the target may not be replaced. It runs first, and again before the move.
+    """
+    with reaching(target):
+        check()
+    return (_replacing_remote if is_remote(target) else _replacing_local)(target, check)
+
+
+@contextmanager
+def _replacing_local(target: Path, check: Check) -> Iterator[Path]:
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        staging = Path(tempfile.mkdtemp(prefix=f".{target.name}.partial-", dir=target.parent))
+    except OSError as error:
+        raise _unwritable(target, error) from error
+    new, old = staging / "new", staging / "old"
+    try:
+        yield new
+        replaces = target.is_dir()  # Before the check, so that a result which arrives after it is not moved aside.
+        check()
+        if replaces and target.is_dir():  # A folder cannot be renamed onto another.
+            target.rename(old)
+        new.replace(target)
+    except OSError as error:
+        raise _unwritable(target, error) from error
+    finally:
+        if old.exists() and not target.exists():
+            old.rename(target)
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def _replacing_remote(target: Any, check: Check) -> Iterator[Path]:
+    """An object store cannot rename, so the objects are copied under a lock, with the root's metadata last."""
+    if not target.name:
+        raise BigPCAError(f"{target} is a whole bucket. Give a path inside it.")
+    fs, staging = target.fs, target.with_name(f".{target.name}.partial-{uuid.uuid4().hex[:12]}")
+    try:
+        fs.pipe_file((staging / "started").path, b"")  # It fails now, not after the fit, if nothing can be written.
+        yield staging / "new"
+        new = files_under(staging / "new")
+        with _locked(target):
+            check()
+            old = files_under(target)
+            for roots in (True, False):
+                if names := [name for name in old if (name in _ROOTS) == roots]:
+                    fs.rm([_below(target, name) for name in names])
+            for roots in (False, True):
+                if names := [name for name in new if (name in _ROOTS) == roots]:
+                    sources, places = ([_below(folder, name) for name in names] for folder in (staging / "new", target))
+                    fs.copy(sources, places, on_error="raise")
+    except OSError as error:
+        raise _unwritable(target, error) from error
+    finally:
+        with suppress(OSError):
+            fs.rm(staging.path, recursive=True)
+
+
+def _below(folder: Any, name: str) -> str:
+    return f"{folder.path}/{name}".rstrip("/")
+
+
+@contextmanager
+def _locked(target: Any) -> Iterator[None]:
+    lock = target.with_name(f".{target.name}.lock")
+    try:
+        target.fs.pipe_file(lock.path, b"", mode="create")
+    except FileExistsError as error:
+        raise BigPCAError(
+            f"Another run is moving its output to {target}. If that run was killed, remove {lock}, and all that is "
+            f"under {target} unless it opens."
+        ) from error
+    try:
+        yield
+    finally:
+        target.fs.rm_file(lock.path)
+
+
+def _unwritable(target: Path, error: OSError) -> BigPCAError:
+    return BigPCAError(f"Cannot write {target}: {error}. Choose a place that you can write to, and that has room.")

@@ -1,0 +1,79 @@
+"""A store that has lost chunks is refused, and one that omits chunks of the fill value is not."""
+
+import shutil
+
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import bigpca
+from bigpca import BigPCAError
+from bigpca.passes import opening
+from tests.oracle import assert_pca, counts
+
+LAYOUTS = {
+    "plain": ({"chunks": (10, 4)}, "c/3/1"),
+    "format 2": ({"chunks": (10, 4), "zarr_format": 2, "order": "F"}, "3.1"),
+    "sharded": ({"chunks": (5, 2), "shards": (10, 4)}, "c/3/1"),
+}
+OPENERS = {
+    "path": lambda path: path,
+    "array": lambda path: zarr.open_array(path, mode="r"),
+    "dask": lambda path: da.from_zarr(path) + 1,
+    "zip": lambda path: shutil.make_archive(path, "zip", path),
+    "list": lambda path: [path],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("opener", OPENERS)
+@pytest.mark.parametrize("transpose", [False, True])
+def test_a_lost_chunk_is_named_and_can_be_accepted(layout, opener, transpose, rng, tmp_path):
+    (options, chunk), x = LAYOUTS[layout], rng.normal(10, 1, (95, 12))
+    zarr.create_array(path := tmp_path / "x.zarr", data=x, **options)
+    (path / chunk).unlink()
+    data = OPENERS[opener](path)
+    with pytest.raises(BigPCAError, match=f"lacks chunk {chunk}.*allow_holes=True"):
+        bigpca.pca(data, 2, transpose=transpose)
+    x[30:40, 4:8] = 0
+    assert_pca(bigpca.pca(data, 2, transpose=transpose, allow_holes=True), x.T if transpose else x)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_healthy_stores_fit(layout, rng, tmp_path):
+    x = rng.normal(10, 1, (95, 12))
+    x[:, :4] = 0  # Zero throughout.
+    x[30:40, 4:8], x[51, 4:6], x[94, 6:8] = 0, 0, 0  # Zero elsewhere too, though hardly.
+    zarr.create_array(path := tmp_path / "x.zarr", data=x, **LAYOUTS[layout][0])
+    assert not (path / LAYOUTS[layout][1]).exists()
+    assert_pca(bigpca.pca(path, 2), x)
+    zarr.create_array(path := tmp_path / "single.zarr", data=(x := counts(20, 5) + np.eye(20, 5)), chunks=(1, 1))
+    assert_pca(bigpca.pca(path, 2), x)
+
+
+def test_every_reader_checks_but_only_the_chunks_that_it_needs(rng, tmp_path):
+    field = xr.DataArray(rng.normal(10, 1, (40, 4, 6)), dims=("time", "lat", "lon"), name="t")
+    field[:, :2] = np.nan  # Land.
+    field.chunk(time=10, lat=2).to_zarr(path := tmp_path / "x.zarr", consolidated=False)
+    result = bigpca.pca(path, 2)
+    (path / "t/c/3/1/0").unlink()
+    calls = (
+        bigpca.moments,
+        lambda data: bigpca.project(result, data),
+        lambda data: bigpca.convert(data, tmp_path / "y"),
+    )
+    for call, data in zip(calls, (path, xr.open_zarr(path, consolidated=False).t, path), strict=True):
+        with pytest.raises(BigPCAError, match="lacks chunk c/3/1/0"):
+            call(data)
+    assert_pca(bigpca.pca(path, 2, observations=range(30)), field.values[:30, 2:].reshape(30, -1))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_chunk_that_goes_during_the_fit(layout, rng, tmp_path, monkeypatch):
+    (options, chunk), check = LAYOUTS[layout], opening.check_holes
+    zarr.create_array(path := tmp_path / "x.zarr", data=counts(95, 12), **options)
+    monkeypatch.setattr(opening, "check_holes", lambda *arguments: (check(*arguments), (path / chunk).unlink()))
+    with pytest.raises(BigPCAError, match=f"chunk {chunk} .*absent"):
+        bigpca.pca(path, 2)
