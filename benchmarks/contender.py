@@ -18,9 +18,9 @@ import numpy as np
 import xarray as xr
 import zarr
 from data import JOBS, Job, cells, scanpy_variances
+from distributed import Client, LocalCluster
 
 import bigpca
-from bigpca.cli.clusters import connected
 from bigpca.steps import Log1p, Normalize, TopVariable
 
 ADDRESS_SPACE = 18 * 2**30
@@ -76,6 +76,8 @@ def dask_ml(path: Path, job: Job) -> np.ndarray:
 
 
 def scanpy_on_dask(path: Path, job: Job) -> np.ndarray:
+    if not job.counts:
+        return scanpy_variances(anndata.AnnData(da.from_zarr(path)), job, svd_solver="covariance_eigh")
     group = zarr.open_group(path, mode="r")
     x = anndata.experimental.read_elem_lazy(group["X"], chunks=(20_000, -1))
     adata = anndata.AnnData(x, anndata.io.read_elem(group["obs"]), anndata.io.read_elem(group["var"]))
@@ -86,6 +88,7 @@ CONTENDERS: dict[str, Callable[..., np.ndarray]] = {
     "bigpca": ours,
     "bigpca, 600 MB": lambda path, job: ours(path, job, "600MB"),
     "bigpca, Dask array": lambda path, job: ours(da.from_zarr(path), job),
+    "bigpca, 1 worker": ours,
     "bigpca, 2 workers": ours,
     "bigpca, whole command": command,
     "bigpca, in memory": ours,
@@ -95,6 +98,8 @@ CONTENDERS: dict[str, Callable[..., np.ndarray]] = {
     "scanpy": lambda path, job: scanpy_variances(load(path), job),
     "scanpy, in memory": scanpy_variances,
     "scanpy, Dask": scanpy_on_dask,
+    "scanpy, 2 workers": scanpy_on_dask,
+    "dask-ml, 2 workers": dask_ml,
 }
 
 
@@ -109,7 +114,12 @@ def main(name: str, job_name: str, path: str) -> None:
     run, job = CONTENDERS[name], JOBS[job_name]
     prepare = load if name.endswith("in memory") else Path
     with ExitStack() as stack:
-        stack.enter_context(connected(2 if name.endswith("workers") else None, None))
+        if workers := {"1 worker": 1, "2 workers": 2}.get(name.rpartition(", ")[2], 0):
+            loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+            cluster = stack.enter_context(
+                LocalCluster(n_workers=workers, threads_per_worker=1, memory_limit="8GB", **loopback)
+            )
+            stack.enter_context(Client(cluster))
         warm = Path(stack.enter_context(tempfile.TemporaryDirectory()), "warm.zarr")
         if job.counts:
             cells(small := job._replace(rows=2500, columns=2500)).write_zarr(warm)

@@ -14,8 +14,9 @@ FORMS = ["blosc-v2.zarr", "100kB-chunks.zarr", "column-chunks.zarr", "sharded.za
 MAIN = ["bigpca", "bigpca, 600 MB", "scikit-learn"]
 INTERFACES = ["bigpca, Dask array", "bigpca, 2 workers", "bigpca, whole command"]
 IN_MEMORY = ["bigpca, in memory", "scikit-learn, in memory"]
+CLUSTER = ["bigpca, 1 worker", "bigpca, 2 workers", "scanpy, 2 workers"]
 COUNTS = {
-    "cells": [("counts.zarr", name) for name in ("bigpca", "bigpca, 600 MB", "scanpy", "scanpy, Dask")],
+    "cells": [("counts.zarr", name) for name in ("bigpca", "bigpca, 600 MB", "scanpy", "scanpy, Dask", *CLUSTER)],
     "genes": [("counts.zarr", name) for name in ("bigpca", "bigpca, 600 MB", "bigpca, 2 workers", "scanpy")],
     "recipe": [
         *(("counts.zarr", name) for name in ("bigpca", "bigpca, 600 MB", "scanpy", "scanpy, Dask", *INTERFACES[1:])),
@@ -31,6 +32,7 @@ def entries(job: str) -> list[tuple[str, str]]:
     """The (form, contender) pairs to time."""
     special = {
         "medium": MAIN + INTERFACES + IN_MEMORY,
+        "tall": [*MAIN, *CLUSTER, "dask-ml, 2 workers"],
         "small": IN_MEMORY,
         "square": IN_MEMORY,
         "stiff": [*MAIN, "dask-ml"],

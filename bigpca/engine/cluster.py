@@ -34,28 +34,31 @@ def placed(client: Any, graph: Graph, keys: Sequence[Hashable]) -> HighLevelGrap
 def run(
     client: Any,
     graph: Graph,
-    root: Hashable,
+    roots: list[Hashable],
     sizes: dict[Hashable, int],
     place: bool,
     advance: Callable[[int], None] | None,
 ) -> Any:
     """Tasks that need no Dask array are ours to ``place``. ``advance`` is told the size of each task that ends."""
-    from distributed import as_completed
+    from distributed import Scheduler, as_completed
 
     # Waiting on the tasks themselves would keep every partial summary in memory.
     markers = {(f"done-{key[0]}", key[1]): key for key in sizes} if advance else {}  # type: ignore[index]
     for marker, key in markers.items():
         graph[marker] = Task(marker, bool, Task(None, id, TaskRef(key)))
-    result, *done = client.get(placed(client, graph, list(sizes)) if place else graph, [root, *markers], sync=False)
+    futures = client.get(placed(client, graph, list(sizes)) if place else graph, [*roots, *markers], sync=False)
     try:
         with reporting():
-            for future in as_completed(done, loop=client.loop) if advance else ():
+            for future in as_completed(futures[len(roots) :], loop=client.loop) if advance else ():
                 if future.status != "finished":
                     future.result()
                 advance(sizes[markers[future.key]])  # type: ignore[misc]
-            return result.result()
+            # A scheduler in this process can reach the workers, and so can the client.
+            beside = isinstance(getattr(client.cluster, "scheduler", None), Scheduler)
+            return client.gather(futures[: len(roots)], direct=beside or None)
     finally:
-        client.cancel([result, *done])
+        for future in futures:
+            future.release()
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from bigpca.blocks import Array
+from bigpca.engine.allocator import reusing_buffers
 from bigpca.engine.blas import one_blas_thread
 from bigpca.errors import BigPCAError
 from bigpca.stores import Box, Grid, Slab, Store, extent
@@ -44,7 +45,7 @@ class Work(NamedTuple):
 
     def __call__(self, store: Store, boxes: Iterable[Box]) -> Any:
         # Overflow is found afterwards, from the summaries, and reported once.
-        with nullcontext() if self.alone else one_blas_thread(), np.errstate(all="ignore"):
+        with nullcontext() if self.alone else one_blas_thread(), reusing_buffers(), np.errstate(all="ignore"):
             return self.function(self._slabs(store, boxes))
 
     def _slabs(self, store: Store, boxes: Iterable[Box]) -> Iterator[Slab]:
@@ -79,18 +80,22 @@ def shares(keys: Sequence[Hashable], parts: int) -> list[Sequence[Hashable]]:
     return [keys[a:b] for a, b in pairwise(len(keys) * part // parts for part in range(parts + 1))]
 
 
-def add_merge_tree(graph: Graph, keys: Sequence[Hashable], workers: int) -> Hashable:
-    """Merge neighbours in pairs, each worker's share first. The tree is fixed, so the same call gives the same bits."""
+def add_merge_trees(graph: Graph, keys: Sequence[Hashable], workers: int = 1, roots: int = 1) -> list[Hashable]:
+    """Merge neighbours in pairs, each worker's share first, until one or two roots are left.
+
+    The tree is fixed, so that the same call gives the same bits.
+    """
 
     def tree(leaves: Sequence[Hashable]) -> Hashable:
         if len(leaves) == 1:
             return leaves[0]
-        left, right = tree(leaves[: len(leaves) // 2]), tree(leaves[len(leaves) // 2 :])
+        left, right = map(tree, shares(leaves, 2))
         key = (f"merge-{keys[0][0]}", len(graph))  # type: ignore[index]
         graph[key] = Task(key, merge, TaskRef(left), TaskRef(right))
         return key
 
-    return tree([tree(share) for share in shares(keys, workers) if share])
+    tops = [tree(share) for share in shares(keys, workers) if share]
+    return [tree(share) for share in shares(tops, roots) if share]
 
 
 def lazy_rows(

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from bigpca.engine import cluster
-from bigpca.engine.graph import Sweep, Work, add_merge_tree, map_graph, merge
+from bigpca.engine.graph import Sweep, Work, add_merge_trees, map_graph, merge
 from bigpca.engine.journal import Journal
 from bigpca.engine.resources import Resources, active_client, active_scheduler
 from bigpca.stores import Box, Slab, Store, extent
@@ -57,11 +57,12 @@ class Engine:
                 return _run_here(store, groups, Work(function, sweep.slab_size, alone=threads == 1), threads, advance)
             graph, keys = map_graph(store, groups, Work(function, sweep.slab_size, alone=False))
             if (client := active_client()) is None:
-                return active_scheduler()(graph, add_merge_tree(graph, keys, 1))
+                return active_scheduler()(graph, *add_merge_trees(graph, keys))
             # The tree follows the plan, not the workers that happen to be left, so that the bits do not change.
-            root = add_merge_tree(graph, keys, self.resources.workers)
+            roots = add_merge_trees(graph, keys, self.resources.workers, roots=2)
             sizes = {key: sum(map(_size, group)) for key, group in zip(keys, groups, strict=True)}
-            return cluster.run(client, graph, root, sizes, not store.dask_arrays, advance)
+            # The last merge is made here, which spares half of the sums a journey.
+            return reduce(merge, cluster.run(client, graph, roots, sizes, not store.dask_arrays, advance))
 
     def keep_on_workers(self, store: Store, sweep: Sweep, groups: Sequence[Sequence[Box]]) -> da.Array:
         """Start reading each group of boxes into a worker's memory. Each block of the array is a `Slabs`."""
@@ -106,7 +107,7 @@ def _run_here(
             advance(size)
 
     graph, keys = map_graph(store, groups, work._replace(on_slab=on_slab))
-    root = add_merge_tree(graph, keys, 1)
+    (root,) = add_merge_trees(graph, keys)
     if threads == 1:
         return dask.local.get_sync(graph, root)
     with ThreadPoolExecutor(threads, thread_name_prefix="bigpca") as pool:
