@@ -23,7 +23,9 @@ from bigpca.paths import PathLike, StorageOptions, as_path, check_apart, files_u
 from bigpca.planning import find_route
 from bigpca.planning.demand import of_writing
 from bigpca.result import Labeller, encoding
+from bigpca.result.storage import check_written
 from bigpca.stores import zarr_location
+from bigpca.stores.zarr_chunks import WRITTEN_WHOLE
 from bigpca.summaries import Total
 
 _CHUNK = 2**20  # Values.
@@ -73,6 +75,7 @@ def convert(
                 warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
                 group = zarr.open_group(zarr_location(folder, writable=True), mode="w", zarr_format=3)
                 (_write_sparse if matrix.sparsity else _write_dense)(reader, group)
+                check_written(folder / "X" if matrix.sparsity else folder)
 
 
 def _check(target: Path, matrix: Matrix) -> None:
@@ -83,7 +86,7 @@ def _check(target: Path, matrix: Matrix) -> None:
 
 def _new_array(group: zarr.Group, name: str, **layout: Any) -> Any:
     """Every chunk is written, so that an absent one is damage."""
-    return group.create_array(name, config={"write_empty_chunks": True}, **layout)
+    return group.create_array(name, config={"write_empty_chunks": True}, attributes={WRITTEN_WHOLE: 1}, **layout)
 
 
 def _write_dense(reader: Reader, group: zarr.Group) -> None:
@@ -119,7 +122,7 @@ def _dense_rows(grid: tuple[int, ...], cells: Any, dtype: Any, sink: Sink, tiles
 
 def _write_sparse(reader: Reader, group: zarr.Group) -> None:
     write = require("anndata.io", "single-cell", "Writing sparse data").write_elem
-    matrix, labels = reader.matrix, reader.matrix.labels
+    matrix, labels = reader.matrix, Labeller(reader.matrix.labels, reserved=["_index"])
     indptr = np.concatenate([[0], *reader.fold(_lengths, "Counting").value]).cumsum()
     x = group.create_group(
         "X", attributes={"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": matrix.shape}
@@ -129,7 +132,7 @@ def _write_sparse(reader: Reader, group: zarr.Group) -> None:
         array = _new_array(x, name, shape=(int(indptr[-1]),), chunks=(_CHUNK,), dtype=dtype)
         reader.write(partial(_entries, name, dtype, indptr), ZarrSink(array), f"Writing {name}")
     for name, dim, length in zip(
-        ("obs", "var"), (labels.observation_dim, *labels.feature_sizes), matrix.shape, strict=True
+        ("obs", "var"), (labels.observation_dim, *labels.feature_dims), matrix.shape, strict=True
     ):
         columns = {
             str(key): as_series(v) for key, v in labels.coords.variables.items() if v.dims == (dim,) and key != dim

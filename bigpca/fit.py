@@ -24,7 +24,7 @@ from bigpca.passes import (
     solve,
     steps_of,
 )
-from bigpca.passes.resuming import open_journal
+from bigpca.passes.resuming import open_checkpoint
 from bigpca.paths import PathLike, StorageOptions, without_secrets
 from bigpca.planning import Plan, Planner
 from bigpca.result import Labeller, check_output, open_scores, writing
@@ -186,7 +186,7 @@ def fit(data: Any, options: Options) -> xr.Dataset:
         with nullcontext() if out is None else writing(out, options.overwrite, matrix.paths) as writer:
             engine.check_seen([] if writer is None else [writer.folder.parent])
             if options.checkpoint is not None:
-                engine.journal = open_journal(matrix, session.tokens, steps, options)
+                engine.checkpoint = open_checkpoint(matrix, session.tokens, steps, options)
             try:
                 result = _fit(session, matrix, steps, writer)
             except GapError:  # Steps take no NaN. Either this names it, or only masked features have any.
@@ -194,8 +194,8 @@ def fit(data: Any, options: Options) -> xr.Dataset:
                 result = _fit(session, matrix.narrowed(features=~masked), steps, writer)
             if writer is not None:
                 writer.write(result)
-        if engine.journal is not None:
-            engine.journal.remove()
+        if engine.checkpoint is not None:
+            engine.checkpoint.remove()
         if "scores" in result and result.scores.chunks:
             session.release()
         return result.assign(scores=open_scores(out)) if out and options.scores and "scores" not in result else result

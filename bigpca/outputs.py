@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -56,27 +57,27 @@ def _replacing_remote(target: Any, check: Check) -> Iterator[Path]:
     fs, staging = target.fs, target.with_name(f".{target.name}.partial-{uuid.uuid4().hex[:12]}")
     try:
         fs.pipe_file((staging / "started").path, b"")  # It fails now, not after the fit, if nothing can be written.
-        yield staging / "new"
-        new = files_under(staging / "new")
-        with _locked(target):
+    except Exception as error:  # Each file system has error types of its own.
+        raise _unwritable(target, error) from error
+    try:
+        yield (new := staging / "new")
+        with reaching(target), _locked(target):
             check()
-            old = files_under(target)
             for roots in (True, False):
-                if names := [name for name in old if (name in _ROOTS) == roots]:
-                    fs.rm([_below(target, name) for name in names])
+                _each(fs.rm_file, target, roots)
             for roots in (False, True):
-                if names := [name for name in new if (name in _ROOTS) == roots]:
-                    sources, places = ([_below(folder, name) for name in names] for folder in (staging / "new", target))
-                    fs.copy(sources, places, on_error="raise")
+                _each(lambda name: fs.cp_file(name, target.path + name.removeprefix(new.path)), new, roots)
     except OSError as error:
         raise _unwritable(target, error) from error
     finally:
         with suppress(OSError):
-            fs.rm(staging.path, recursive=True)
+            _each(fs.rm_file, staging, roots=False)
 
 
-def _below(folder: Any, name: str) -> str:
-    return f"{folder.path}/{name}".rstrip("/")
+def _each(action: Callable[[str], object], folder: Any, roots: bool) -> None:
+    """Act on a store's root metadata, or on all else. fsspec's own bulk calls would read a name as a pattern."""
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(action, [f"{folder.path}/{name}" for name in files_under(folder) if (name in _ROOTS) == roots]))
 
 
 @contextmanager
@@ -95,5 +96,5 @@ def _locked(target: Any) -> Iterator[None]:
         target.fs.rm_file(lock.path)
 
 
-def _unwritable(target: Path, error: OSError) -> BigPCAError:
+def _unwritable(target: Path, error: Exception) -> BigPCAError:
     return BigPCAError(f"Cannot write {target}: {error}. Choose a place that you can write to, and that has room.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from fsspec import available_protocols
 from upath import UPath
 
 from bigpca.errors import BigPCAError
@@ -15,6 +16,7 @@ from bigpca.errors import BigPCAError
 PathLike = str | os.PathLike[str] | UPath
 StorageOptions = Mapping[str, Any] | None
 
+_VERSIONS = ("ETag", "etag", "mtime", "created")  # What file systems call them.
 _PUBLIC_OPTIONS = ("endpoint", "region", "profile", "project", "host", "protocol")
 
 
@@ -43,14 +45,19 @@ def as_path(name: PathLike, storage_options: StorageOptions = None) -> Path:
 
 
 def _url(text: str, storage_options: StorageOptions) -> Path:
-    parts = urlsplit(text)
-    if parts.password or parts.query:  # The URL goes into messages, logs and labels.
+    parts, options = urlsplit(text), storage_options or {}
+    if "::" in text.partition("://")[0]:
+        raise BigPCAError("bigpca takes no chained URLs. Give the last one alone, or open it with zarr or xarray.")
+    # The URL goes into messages, logs and labels.
+    if parts.password or parts.query or (parts.username and parts.scheme.startswith("http")):
         raise BigPCAError(
-            f"The {parts.scheme} URL has a password or a query. Give the URL alone, and those in storage_options=."
+            f"The {parts.scheme} URL has credentials or a query. Give the URL alone, and those in storage_options=."
         )
+    if options and all(name in available_protocols() and isinstance(own, Mapping) for name, own in options.items()):
+        options = options.get(parts.scheme, {})
     try:
         # Another process may change the store, so no listing is remembered.
-        path: Any = UPath(text.rstrip("/"), **{"use_listings_cache": False, **(storage_options or {})})
+        path: Any = UPath(text.rstrip("/"), **{"use_listings_cache": False, **options})
         _ = path.fs
     except ImportError as error:
         extra = ' pip install "bigpca[s3]" does that.' if parts.scheme == "s3" else ""
@@ -72,7 +79,7 @@ def existing_path(name: PathLike, storage_options: StorageOptions = None) -> Pat
         with reaching(path):
             if any(_has(place) for place in (path, path / "zarr.json", path / ".zgroup", path / ".zarray")):
                 return path
-        raise BigPCAError(f"{path} does not exist. Check the URL.")
+        raise BigPCAError(f"{path} does not exist. Check the URL, and that storage_options= suits it.")
     if path.exists():
         return path
     close = difflib.get_close_matches(path.name, [entry.name for entry in path.parent.glob("*")], n=1, cutoff=0.75)
@@ -127,12 +134,12 @@ def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
             yield value
 
 
-def check_apart(target: Path, sources: Iterable[Path | str]) -> None:
+def check_apart(target: Path, sources: Iterable[Path | str], noun: str = "input") -> None:
     """Refuse an output that is an input, holds one, or lies inside one."""
     for source in (name if "://" in str(name) else Path(name).resolve() for name in sources):
         a, b = (f"{str(path).rstrip('/')}/".replace(os.sep, "/") for path in (target, source))
         if a.startswith(b) or b.startswith(a):
-            raise BigPCAError(f"Writing to {target} would change the input, {source}. Choose another output path.")
+            raise BigPCAError(f"Writing to {target} would change the {noun}, {source}. Choose another path.")
 
 
 def files_under(path: Path) -> dict[str, tuple[int, str]]:
@@ -140,11 +147,14 @@ def files_under(path: Path) -> dict[str, tuple[int, str]]:
     if is_remote(path):
         remote: Any = path
         found, root = remote.fs.find(remote.path, detail=True), remote.path.rstrip("/")
-        versions = {
-            name: next((str(info[key]) for key in ("ETag", "etag", "mtime") if key in info), "")
+        return {
+            name.removeprefix(root).lstrip("/"): (
+                info.get("size"),
+                next((str(info[key]) for key in _VERSIONS if key in info), ""),
+            )
             for name, info in found.items()
+            if not name.endswith("/")  # The marker of an empty folder.
         }
-        return {name.removeprefix(root).lstrip("/"): (info["size"], versions[name]) for name, info in found.items()}
     walk = os.walk(path, followlinks=True)
     files = {(file := Path(root, name)).relative_to(path).as_posix(): file for root, _, names in walk for name in names}
     stats = {name: file.stat() for name, file in ({"": path} if path.is_file() else files).items() if file.exists()}

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import dask
@@ -13,6 +14,9 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+# Without credentials, the S3 client would ask the cloud's metadata address for some.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 

@@ -64,7 +64,7 @@ def test_a_feature_that_starts_late_is_not_land(rng, tiny_tiles):
         (pd.DataFrame({"a": [1, 2], "b": ["3", "x"]}), "'b' has 'x' in row '1'.*features="),
         (pd.DataFrame({"a": pd.array([1, None, 2], "Int64")}), "1 missing"),
         (xr.Dataset({"u": (("a", "b"), np.eye(2)), "v": (("a", "b"), np.eye(2))}), "'u', 'v'.*array="),
-        ("s3://bucket/x.zarr", "local paths"),
+        ("nothing://bucket/x.zarr", "Cannot open"),
     ],
 )
 def test_unusable_data(data, message):

@@ -92,14 +92,39 @@ def test_other_data_or_options_are_refused_and_nothing_is_lost(folds, tmp_path, 
     array[0, 0] = 99
     with pytest.raises(BigPCAError, match="data that has changed"):
         bigpca.pca(path, 3, **options)
-    for make in (np.asarray, sp.csr_array, lambda x: da.from_array(x, chunks=9), zarr.array):
+    for make in (
+        np.asarray,
+        sp.csr_array,
+        lambda x: da.from_array(x, chunks=9),
+        lambda x: zarr.array(x, chunks=(9, 20)),
+    ):
         options["checkpoint"] = tmp_path / f"progress-{id(make)}"
-        interrupt(folds, 0, make(x), 3, **options)
+        interrupt(folds, 3, make(x), 3, **options)
         with pytest.raises(BigPCAError, match="other data"):
-            bigpca.pca(make(x[::-1].copy()), 3, **options)
+            bigpca.pca(make(np.vstack([x[:200], x[:199:-1]])), 3, **options)
     for folder, message in ((tmp_path, "would change the input"), (Path(__file__).parent, "is not a checkpoint")):
         with pytest.raises(BigPCAError, match=message):
             bigpca.pca(path, 3, checkpoint=folder)
+
+
+def test_like_files_and_like_arrays_are_told_apart(folds, tmp_path, tiny_tiles):
+    x, y = counts(2400, 60), counts(2400, 60, seed=1)
+    for name, values in (("x.npy", x), ("y.npy", y)):
+        np.save(tmp_path / name, values)
+        os.utime(tmp_path / name, (0, 0))
+    y[:1500] = x[:1500]
+    xr.DataArray([x, y], name="both").to_netcdf(tmp_path / "both.nc")
+    pairs = (tmp_path / "x.npy", tmp_path / "y.npy"), xr.open_dataarray(tmp_path / "both.nc", cache=False)
+    for number, (first, second) in enumerate(pairs):
+        interrupt(folds, 3, first, 3, checkpoint=tmp_path / str(number))
+        with pytest.raises(BigPCAError, match="other data"):
+            bigpca.pca(second, 3, checkpoint=tmp_path / str(number))
+
+
+def test_a_refused_call_does_not_block_the_corrected_one(tmp_path):
+    with pytest.raises(BigPCAError, match="too many"):
+        bigpca.pca(np.eye(5), 9, checkpoint=tmp_path / "progress")
+    assert_pca(bigpca.pca(np.eye(5), 2, checkpoint=tmp_path / "progress"), np.eye(5))
 
 
 def test_a_checkpoint_holds_no_code(folds, tmp_path, tiny_tiles):

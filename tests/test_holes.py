@@ -77,3 +77,32 @@ def test_a_chunk_that_goes_during_the_fit(layout, rng, tmp_path, monkeypatch):
     monkeypatch.setattr(opening, "check_holes", lambda *arguments: (check(*arguments), (path / chunk).unlink()))
     with pytest.raises(BigPCAError, match=f"chunk {chunk} .*absent"):
         bigpca.pca(path, 2)
+
+
+@pytest.mark.parametrize("opener", ["path", "zip", "dask"])
+def test_a_shard_that_was_written_in_part(opener, rng, tmp_path):
+    array = zarr.create_array(
+        path := tmp_path / "x.zarr", shape=(590, 20), chunks=(20, 20), shards=(200, 20), dtype="f8"
+    )
+    array[:500] = x = rng.normal(10, 1, (500, 20))
+    with pytest.raises(BigPCAError, match="lacks part of chunk c/2/0, and 4 others"):
+        bigpca.pca(OPENERS[opener](path), 2)
+    assert_pca(bigpca.pca(path, 2, observations=range(500)), x)
+
+
+def test_arrays_behind_slices_and_transposes(rng, tmp_path):
+    for width in (50, 60):
+        x = rng.normal(10, 1, (60, width))
+        zarr.create_array(path := tmp_path / f"{width}.zarr", data=x, chunks=(20, width))
+        (path / "c/0/0").unlink()
+    with pytest.raises(BigPCAError, match="lacks chunk c/0/0"):
+        bigpca.pca(da.from_zarr(tmp_path / "50.zarr")[:45], 2)
+    x[:20] = 0  # Now they are features, and zero throughout.
+    assert_pca(bigpca.pca(da.from_zarr(path).T, 2), x.T)
+
+
+def test_a_converted_store_of_counts_is_known_to_be_whole(tmp_path):
+    bigpca.convert(counts(50, 8), path := tmp_path / "x.zarr")
+    (path / "values/c/0/0").unlink()
+    with pytest.raises(BigPCAError, match="written whole"):
+        bigpca.pca(path, 2)

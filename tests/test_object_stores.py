@@ -4,7 +4,6 @@ import http.client
 import http.server
 import json
 import logging
-import os
 import threading
 import traceback
 import uuid
@@ -38,12 +37,10 @@ X = counts(120, 14) + 1
 
 @pytest.fixture(scope="module")
 def options():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(os.environ, "AWS_EC2_METADATA_DISABLED", "true")
-        logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        (server := moto.ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
-        yield {"key": "test-key", "secret": SECRET, "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}"}
-        server.stop()
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    (server := moto.ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    yield {"key": "test-key", "secret": SECRET, "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}"}
+    server.stop()
 
 
 @pytest.fixture(scope="module")
@@ -130,16 +127,24 @@ def test_a_lock_or_a_failed_copy_leaves_nothing_mixed(bucket, fs, options, monke
     assert bigpca.open_result(f"{bucket}/pcs.zarr", storage_options=options).sizes["component"] == 2
     fs.rm(f"{bucket}/.pcs.zarr.lock")
 
-    async def copy(self, source, target, copy=s3fs.S3FileSystem._cp_file, **more):
+    async def copy(self, source, target, copy=s3fs.S3FileSystem._copy_basic, **more):
         if "/scores/c/" in source:
             raise OSError("no room")
         await copy(self, source, target, **more)
 
-    monkeypatch.setattr(s3fs.S3FileSystem, "_cp_file", copy)
+    monkeypatch.setattr(s3fs.S3FileSystem, "_copy_basic", copy)
     with pytest.raises(BigPCAError, match="no room"):
         save(bigpca.pca(X, 3))
     with pytest.raises(BigPCAError, match=r"not a bigpca result|does not exist"):
         bigpca.open_result(f"{bucket}/pcs.zarr", storage_options=options)
+
+
+def test_a_name_is_never_read_as_a_pattern(bucket, fs, options):
+    sheet = pd.DataFrame({"dose [mg]": range(120)})
+    for name in ("o1.zarr", "o[1].zarr", "o[1].zarr"):
+        bigpca.pca(X, 2, out=f"{bucket}/{name}", overwrite=True, metadata=sheet, storage_options={"s3": options})
+    assert {name.split("/")[1] for name in fs.find(bucket)} == {"o1.zarr", "o[1].zarr"}
+    assert_pca(bigpca.open_result(f"{bucket}/o1.zarr", storage_options=options), X)
 
 
 def test_a_checkpoint(bucket, fs, options, folds, tiny_tiles):  # noqa: F811
@@ -159,6 +164,8 @@ def test_on_workers_from_the_command_line(bucket, options, tmp_path):
             assert_pca(bigpca.open_result(f"{bucket}/{name}.pcs", storage_options=options), X)
         bigpca.convert("s3://data/x.h5ad", f"{bucket}/cells.zarr", storage_options=options)
         assert_pca(bigpca.pca(f"{bucket}/cells.zarr", 3, storage_options=options), X)
+        with pytest.raises(BigPCAError, match="every worker sees"):
+            bigpca.convert(np.ones((2_000_000, 8), "u1"), "memory://each-process-has-its-own.zarr")
 
 
 @contextmanager
@@ -233,6 +240,8 @@ def test_bad_urls(bucket, fs, options):
         (f"{bucket}/x.zarr", "lacks chunk c/3/0"),
         ("s3://data/y.zarr", "does not exist"),
         (f"s3://test-key:{SECRET}@data/x.zarr", "Give the URL alone"),
+        (f"simplecache::http://me:{SECRET}@127.0.0.1:1/x.zarr", "no chained URLs"),
+        (f"http://{SECRET}@127.0.0.1:1/x.zarr", "Give the URL alone"),
         ("nothing://data/x.zarr", "Cannot open"),
     ):
         with pytest.raises(BigPCAError, match=message) as refusal:
@@ -243,6 +252,9 @@ def test_bad_urls(bucket, fs, options):
 
 
 @pytest.mark.parametrize("name", ["x.zarr", "x.csv"])
-def test_a_web_server(name, files):
+def test_a_web_server(name, files, tmp_path):
     with serving(partial(http.server.SimpleHTTPRequestHandler, directory=files)) as url:
-        assert_pca(bigpca.pca(f"{url}/{name}", 3), X)
+        assert_pca(bigpca.pca(f"{url}/{name}", 3, checkpoint=tmp_path / "progress"), X)
+        for place in ("out", "checkpoint"):
+            with pytest.raises(BigPCAError, match="Cannot write"):
+                bigpca.pca(X, 3, **{place: f"{url}/new"})

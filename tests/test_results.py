@@ -191,7 +191,7 @@ def test_scores_never_come_from_another_result(x, out, monkeypatch):
     with pytest.raises(BigPCAError, match="was replaced"):
         large.load()
     (out / "scores/c/0/0").write_bytes(b"short")
-    with pytest.raises(BigPCAError, match="chunk 0/0"):
+    with pytest.raises(BigPCAError, match="chunk c/0/0"):
         latest.load()
     shutil.rmtree(out)
     with pytest.raises(BigPCAError, match="removed"):

@@ -72,10 +72,10 @@ def assert_field(result, sst):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("chunks", [(20, 10), (20, 5)])
 def test_zarr_layouts(layout, chunks, x, tmp_path, tiny_tiles):
-    x[20:40] = 0  # Zarr leaves these chunks out.
+    x[19:40] = 0  # Zarr leaves these chunks out.
     array = zarr.create_array(tmp_path / "x.zarr", data=x, chunks=chunks, **LAYOUTS[layout])
     assert_pca(bigpca.pca(tmp_path / "x.zarr"), x)
-    assert_pca(bigpca.pca(array, transpose=True), x.T)
+    assert_pca(bigpca.pca(array, transpose=True, allow_holes=True), x.T)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

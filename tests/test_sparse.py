@@ -192,6 +192,12 @@ def test_a_damaged_chunk_is_named(array, layout, damage, tmp_path):
         bigpca.pca(tmp_path / "x.zarr", 3)
 
 
+def test_lost_pointers_are_not_taken_for_empty_rows(tmp_path):
+    (write_sparse(tmp_path / "x.zarr", counts(60, 30), chunks=(20,)) / "indptr/c/0").unlink()
+    with pytest.raises(BigPCAError, match=r"chunk c/0 of .*indptr"):
+        bigpca.pca(tmp_path / "x.zarr", 3)
+
+
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_data_that_fits_is_decoded_once(solver, tmp_path, monkeypatch):
     path, opened, stream = write_sparse(tmp_path / "x.zarr", counts(200, 90), chunks=(500,)), [], ChunkFiles._stream

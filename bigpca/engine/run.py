@@ -17,8 +17,8 @@ from rich.console import Console
 from rich.progress import Progress
 
 from bigpca.engine import cluster
+from bigpca.engine.checkpoint import Checkpoint
 from bigpca.engine.graph import Sweep, Work, add_merge_trees, map_graph, merge
-from bigpca.engine.journal import Journal
 from bigpca.engine.resources import Resources, active_client, active_scheduler
 from bigpca.stores import Box, Slab, Store, extent
 from bigpca.stores.on_workers import Slabs
@@ -32,7 +32,7 @@ class Engine:
 
     def __init__(self, resources: Resources, progress: bool | None) -> None:
         self.resources, self.progress = resources, progress
-        self.journal: Journal | None = None
+        self.checkpoint: Checkpoint | None = None
 
     merge = staticmethod(merge)
 

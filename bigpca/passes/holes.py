@@ -1,7 +1,8 @@
 """Tell a Zarr store that has lost chunks from one that omits those which hold only the fill value."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from bigpca.blocks import Array
 from bigpca.engine import Engine, Sweep
 from bigpca.errors import BigPCAError, counted
-from bigpca.matrix import Matrix
+from bigpca.matrix import Matrix, Side
 from bigpca.stores import Box, Slab, extent
 from bigpca.stores.grid import Shape, within
 from bigpca.stores.zarr_chunks import ZarrChunks
@@ -20,8 +21,8 @@ _UNLIKELY = 8  # Fewer values may all be the fill value by chance.
 _SLAB = 2**20  # Elements.
 
 
-class _Filled(NamedTuple):
-    """For each band of features, by the key of its files: which of them hold the fill value somewhere."""
+class _Fills(NamedTuple):
+    """For each band of features, by the key of its chunks: which of them hold the fill value somewhere."""
 
     bands: dict[Shape, Array]
 
@@ -34,77 +35,79 @@ def check_holes(matrix: Matrix, engine: Engine, allowed: bool) -> None:
     """Refuse an absent chunk of features that never have the fill value in the chunks that are there."""
     for store in matrix.store.backing:
         assert isinstance(store, ZarrChunks)
-        absent = store.list_absent()
-        store.absent = absent if allowed else absent or frozenset()  # Without a listing, any absent chunk is lost.
-        if store.absent and not allowed and store.shape == matrix.store.shape:
-            _check(store, sorted(store.absent), matrix, engine)
+        files = store.list_absent()
+        store.absent = files if allowed else files or frozenset()  # Without a listing, any absent chunk is lost.
+        if allowed or files is None or len(store.shape) < 2 or not (holes := store.holes()):
+            continue
+        verdicts = [_damaged(store, holes, *sides, engine) for sides in _readings(store, matrix)]
+        if verdicts and all(verdicts):
+            damaged = sorted(verdicts[0])
+            others = f", and {counted(len(damaged) - 1, 'other')}" if damaged[1:] else ""
+            why = "it was written whole" if store.written_whole else "its features have that value nowhere else"
+            raise BigPCAError(
+                f"{store.name} lacks {store.describe(damaged[0])}{others}. Zarr would read that as {store.fill}, but "
+                f"{why}. Copy or write the store again or, if those values are meant, set allow_holes=True."
+            )
 
 
-def _check(store: ZarrChunks, absent: Sequence[Shape], matrix: Matrix, engine: Engine) -> None:
-    (axis,), files = matrix.observations.axes, store.files
+def _readings(store: ZarrChunks, matrix: Matrix) -> list[tuple[Side, Side]]:
+    """The store's observations and features. Behind another library's array, they are known by name or by length."""
+    if not store.indirect:
+        return [(matrix.observations, matrix.features)]
+    shape, axes = store.shape, range(len(store.shape))
+    guesses = (
+        [axis for axis, name in enumerate(store.dimension_names) if name == matrix.labels.observation_dim],
+        [axis for axis in axes if _band(shape, axis) == matrix.features.shape],
+        [axis for axis in axes if shape[axis] == matrix.observations.shape[0]],
+    )
+    found: list[int] = next(filter(None, guesses), [])
+    return [(Side((a,), (shape[a],)), Side(_band(tuple(axes), a), _band(shape, a))) for a in found]
+
+
+def _damaged(store: ZarrChunks, absent: Collection[Shape], rows: Side, features: Side, engine: Engine) -> list[Shape]:
+    (axis,), grid = rows.axes, store.grid
     holes: dict[Shape, list[Shape]] = defaultdict(list)
-    for key in absent:
-        if matrix.observations.touches(files.box(key)) and matrix.features.touches(files.box(key)):
+    for key in sorted(absent):
+        if rows.touches(grid.box(key)) and features.touches(grid.box(key)):
             holes[_band(key, axis)].append(key)
-    unread = {
-        band: [
-            key
-            for row in range(len(files.starts[axis]))
-            if (key := _in_band(band, axis, row)) not in (store.absent or ())
-        ]
-        for band in holes
-    }
+    if store.written_whole:
+        return [key for keys in holes.values() for key in keys]
+
+    def present(band: Shape) -> list[Box]:
+        keys = ((*band[:axis], row, *band[axis:]) for row in range(len(grid.starts[axis])))
+        return [grid.box(key) for key in keys if key not in absent]
+
+    def unlikely(band: Shape) -> bool:
+        _, taken = features.locate(grid.box(holes[band][0]))
+        never = int((~fills.bands[band].ravel()[slice(None) if taken is None else taken]).sum())
+        return never * max(extent(grid.box(key))[axis] for key in holes[band]) >= _UNLIKELY
+
     # Features that are absent throughout, such as land, leave nothing to compare with.
-    unread, filled = {band: keys for band, keys in unread.items() if keys}, _Filled({})
-    for first_look in (True, False):
-        keys = [
-            key for keys in unread.values() for key in (keys[:: -(-len(keys) // _FIRST_LOOK)] if first_look else keys)
-        ]
-        if keys:
-            filled = filled.merge(_look(store, [files.box(key) for key in keys], axis, engine))
-        unread = {
-            band: keys
-            for band, keys in unread.items()
-            if _unlikely(matrix, [files.box(key) for key in holes[band]], filled.bands[band]) >= _UNLIKELY
-        }
-    if damaged := [key for band in unread for key in holes[band]]:
-        others = f", and {counted(len(damaged) - 1, 'other')}" if damaged[1:] else ""
-        raise BigPCAError(
-            f"{store.name} lacks chunk {store.metadata.encode_chunk_key(min(damaged))}{others}. Zarr would read that "
-            f"as {store.fill}, in features that have that value nowhere else, so the store looks incomplete. "
-            "Copy or write it again or, if those values are meant, set allow_holes=True."
-        )
+    suspects, fills = {band: boxes for band in holes if (boxes := present(band))}, _Fills({})
+    for most in (_FIRST_LOOK, grid.n_boxes):
+        if boxes := [box for boxes in suspects.values() for box in boxes[:: -(-len(boxes) // most)]]:
+            fills = fills.merge(_look(store, boxes, axis, engine))
+        suspects = {band: boxes for band, boxes in suspects.items() if unlikely(band)}
+    return [key for band in suspects for key in holes[band]]
 
 
 def _band(key: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
     return (*key[:axis], *key[axis + 1 :])
 
 
-def _in_band(band: Shape, axis: int, row: int) -> Shape:
-    return (*band[:axis], row, *band[axis:])
-
-
-def _unlikely(matrix: Matrix, holes: Sequence[Box], filled: Array) -> int:
-    """The most values that one of these holes has in chosen features which are never the fill value."""
-    _, taken = matrix.features.locate(holes[0])
-    never = ~filled.ravel() if taken is None else ~filled.ravel()[taken]
-    return int(never.sum()) * max(extent(box)[matrix.observations.axes[0]] for box in holes)
-
-
-def _look(store: ZarrChunks, files: Sequence[Box], axis: int, engine: Engine) -> _Filled:
+def _look(store: ZarrChunks, boxes: Sequence[Box], axis: int, engine: Engine) -> _Fills:
     shape, resources = store.grid.largest, engine.resources
-    rows = max(1, min(shape[0], _SLAB * shape[0] // int(np.prod(shape)))) if store.streams(shape) else None
+    rows = max(1, min(shape[0], _SLAB // math.prod(shape[1:]))) if store.streams(shape) else None
     slab = (rows or shape[0], *shape[1:])
     threads = max(1, min(resources.threads, resources.memory // 2 // (store.footprint(slab) + store.size_of(slab))))
     sweep = Sweep(store.grid, threads * max(1, resources.workers), threads, rows)
-    boxes = [part.chunk for box in files for part in store.grid.overlaps(box)]
-    return engine.fold(store, sweep, boxes, partial(_filled, store, axis), None)
+    return engine.fold(store, sweep, boxes, partial(_find_fills, store, axis), None)
 
 
-def _filled(store: ZarrChunks, axis: int, slabs: Iterator[Slab]) -> _Filled:
+def _find_fills(store: ZarrChunks, axis: int, slabs: Iterator[Slab]) -> _Fills:
     bands: dict[Shape, Array] = {}
     for box, values in slabs:
-        ((key, file, _),) = store.files.overlaps(box)
-        flags = bands.setdefault(_band(key, axis), np.zeros(_band(extent(file), axis), bool))
-        flags[_band(within(box, file), axis)] |= store.is_fill(values).any(axis=axis)
-    return _Filled(bands)
+        ((key, chunk, _),) = store.grid.overlaps(box)
+        flags = bands.setdefault(_band(key, axis), np.zeros(_band(extent(chunk), axis), bool))
+        flags[_band(within(box, chunk), axis)] |= store.is_fill(values).any(axis=axis)
+    return _Fills(bands)

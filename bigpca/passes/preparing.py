@@ -128,8 +128,8 @@ def _prepare(session: Session, matrix: Matrix, steps: Sequence[Step], room: int)
         data = replace(data, run=partial(session.fold_rows, step.name))
         data = data.after(step, step.forecast(data) if session.forecast else step.fit(data))
         applied.append(latest := data.applied[-1])
-        if session.engine.journal is not None:
-            session.engine.journal.advance(
+        if session.engine.checkpoint is not None:
+            session.engine.checkpoint.next_key(
                 latest.values, latest.kept, *latest.features.values(), data.source.observations.chosen
             )
         reads += 0 if copied else step.passes

@@ -63,7 +63,7 @@ class Reader:
         self, function: Callable[[Sink, Iterator[Tile]], Written], sink: Sink, label: str, operand: Any = None
     ) -> Any:
         """Summarise the tiles, and write rows for them to a sink."""
-        if self.engine.journal is None:
+        if self.engine.checkpoint is None:
             return self.fold(partial(function, sink), label).finish(sink)
         if isinstance(sink, Discard):
             return self.fold(partial(_summary_of, function), label, operand)
@@ -76,10 +76,10 @@ class Reader:
     ) -> Any:
         tiler, engine = self.route.tiler, self.engine
         work = partial(on_tiles, function, tiler)
-        if engine.journal is None:
+        if engine.checkpoint is None:
             store, sweep = self._filled()
             return engine.fold(store, sweep, tiler.touched(sweep.grid.boxes(), store), work, label)
-        key = engine.journal.advance(label, self.matrix.shape, tiler.by_rows, tiler.dtype, sink is None, operand)
+        key = engine.checkpoint.next_key(label, self.matrix.shape, tiler.by_rows, tiler.dtype, sink is None, operand)
         return fold_in_rounds(engine, key, self._filled, tiler, work, rounds, sink, label)
 
     def sample(self, function: Callable[[Iterator[Tile]], Summary], dtype: Any) -> Summary:

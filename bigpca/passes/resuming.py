@@ -1,47 +1,63 @@
 """Passes that can be taken up again: run in rounds, with the sum so far saved after each."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from itertools import accumulate, pairwise
 from time import perf_counter
 from typing import Any
 
 from dask.base import tokenize
+from zarr.storage import MemoryStore
 
 from bigpca.engine import Engine, Sweep
-from bigpca.engine.journal import Journal, digest
+from bigpca.engine.checkpoint import Checkpoint, digest
 from bigpca.matrix import Matrix, Source, Tile, Tiler
 from bigpca.options import Options
 from bigpca.passes.sinks import Sink
-from bigpca.paths import as_path, check_apart, files_under, resolved
+from bigpca.paths import as_path, check_apart, files_under, reaching, resolved
 from bigpca.steps import Step
 from bigpca.stores import Compressed, Computed, InMemory, Store
+from bigpca.stores.zarr_chunks import ZarrChunks
 from bigpca.version import __version__
 
+_SAMPLES, _SAMPLE = 4, 2**16  # Boxes, and elements in each.
 _SLOW_SAVE = 0.5  # Seconds. After a longer one, saving waits so that it takes a tenth of the time at most.
 
 
 def source_token(source: Source, from_path: bool) -> str:
     """What tells this data from any other, and from itself once rewritten."""
-    listings = [sorted(files_under(path).items()) for path in source.paths]
-    return digest(listings, source.store.shape, source.store.dtype, None if from_path else _content(source.store))
+    with reaching(source.paths[0]) if source.paths else nullcontext():
+        listings = {str(resolved(path)): sorted(files_under(path).items()) for path in source.paths}
+    versioned = bool(listings) and all(
+        files and all(version for _, (_, version) in files) for files in listings.values()
+    )
+    whole_file = versioned and (from_path or isinstance(source.store, ZarrChunks))
+    return digest(listings, source.store.shape, source.store.dtype, None if whole_file else _content(source.store))
 
 
 def _content(store: Store) -> Any:
     if isinstance(store, Compressed):
-        return tokenize(store.indptr), *([_content(store.indices), _content(store.data)] if store.resident else [])
+        return tokenize(store.indptr), _content(store.indices), _content(store.data)
     if isinstance(store, Computed):
         return store.dask_arrays[0].name
     if isinstance(store, InMemory):
         return tokenize(vars(store).get("frame", vars(store).get("array")))
-    # A file may hold several arrays of one shape.
-    return tokenize(store.read(next(store.grid.grown(2**12).boxes())))
+    # Another library reads it, from a file that may hold several such arrays.
+    in_memory = isinstance(getattr(getattr(store, "array", None), "store", None), MemoryStore)
+    streams = store.streams(store.grid.largest) and math.prod(store.grid.largest) > _SAMPLE
+    boxes = list((store.grid if streams else store.grid.grown(_SAMPLE)).boxes()) if all(store.shape) else []
+    chosen = boxes if in_memory else [*boxes[: -1 : -(-len(boxes) // _SAMPLES) or 1], *boxes[-1:]]
+    samples = (next(store.slabs(box, 1 if streams else None)).values for box in chosen)
+    return "" if in_memory else getattr(store, "name", ""), *map(digest, samples)
 
 
-def open_journal(matrix: Matrix, tokens: Sequence[str], steps: Sequence[Step], options: Options) -> Journal:
+def open_checkpoint(matrix: Matrix, tokens: Sequence[str], steps: Sequence[Step], options: Options) -> Checkpoint:
     assert options.checkpoint is not None
     folder = resolved(as_path(options.checkpoint, options.storage_options))
-    check_apart(folder, [*matrix.paths, *([] if options.out_path is None else [options.out_path])])
+    check_apart(folder, matrix.paths)
+    check_apart(folder, [] if options.out_path is None else [options.out_path], "output")
     sides = (part for side in (matrix.observations, matrix.features) for part in side)
     labels = {str(name): tokenize(v.values) for name, v in matrix.labels.coords.variables.items()}
     asked = [options.recorded(), options.at_most, [(step.name, step.parameters()) for step in steps]]
@@ -50,7 +66,7 @@ def open_journal(matrix: Matrix, tokens: Sequence[str], steps: Sequence[Step], o
         "data": digest(tokens),
         "options": digest(json.dumps(asked, default=lambda value: value.tolist()), sorted(labels.items()), *sides),
     }
-    return Journal(folder, identity)
+    return Checkpoint(folder, identity)
 
 
 def fold_in_rounds(
@@ -67,9 +83,9 @@ def fold_in_rounds(
 
     Progress is counted along the tiled side, so that it holds for another plan, if that has a box ending there.
     """
-    journal, length = engine.journal, tiler.along.size
-    assert journal is not None
-    done, saved_layout, summary, parts = journal.load(key) or (0, "", None, [])
+    checkpoint, length = engine.checkpoint, tiler.along.size
+    assert checkpoint is not None
+    done, saved_layout, summary, parts = checkpoint.load(key) or (0, "", None, [])
     if done < length:
         store, sweep = filled()
         boxes = tiler.touched(sweep.grid.boxes(), store)
@@ -79,7 +95,7 @@ def fold_in_rounds(
             done, summary, parts = 0, None, []
     pending: list[Tile] = []
     for part in parts:
-        pending = sink.write(pending + journal.load(f"{key}-{part[0]}-{part[1]}"))  # type: ignore[union-attr]
+        pending = sink.write(pending + checkpoint.load(f"{key}-{part[0]}-{part[1]}"))  # type: ignore[union-attr]
     if done == length:
         return summary
 
@@ -90,11 +106,11 @@ def fold_in_rounds(
             found = engine.fold(store, sweep, boxes[first:last], work, None, advance)
             if sink:
                 parts = [*parts, (ends[first], ends[last])]
-                journal.save(f"{key}-{ends[first]}-{ends[last]}", found.pending)
+                checkpoint.save(f"{key}-{ends[first]}-{ends[last]}", found.pending)
                 pending, found = sink.write(pending + found.pending), found.summary
             summary = engine.merge(summary, found)
             if (now := perf_counter()) >= next_save or last == len(boxes):
-                journal.save(key, (ends[last], layout, summary, parts))
+                checkpoint.save(key, (ends[last], layout, summary, parts))
                 took = perf_counter() - now
                 next_save = now + 10 * took if took > _SLOW_SAVE else 0.0
     return summary

@@ -156,10 +156,7 @@ class ResultWriter:
             if self._streamed or "scores" in plain:
                 zarr.open_array(self._store, path="scores", mode="r+").attrs[IDENTITY] = uuid.uuid4().hex
             zarr.consolidate_metadata(self._store)
-        try:
-            _check_whole(self.folder)
-        except EOFError as error:
-            raise BigPCAError(f"After writing, {error}. Write to a folder that every worker sees.") from error
+        check_written(self.folder)
 
 
 @contextmanager
@@ -201,6 +198,14 @@ def _metadata(folder: Path) -> dict[str, Any] | None:
         return metadata if metadata["attributes"]["format"] == FORMAT else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def check_written(folder: Path) -> None:
+    """For a group whose arrays workers have filled."""
+    try:
+        _check_whole(folder)
+    except EOFError as error:
+        raise BigPCAError(f"After writing, {error}. Write to a place that every worker sees.") from error
 
 
 def _check_whole(folder: Path) -> None:

@@ -38,8 +38,8 @@ def is_sparse_group(node: Any) -> bool:
 
 
 def sparse_store(group: Any, open_array: OpenArray, name: object, allow_holes: bool = False) -> Store:
-    """Stored zeros could fill a chunk of the data, but hardly one of the indices."""
-    shape, pointers = tuple(map(int, group.attrs["shape"])), open_array(group["indptr"], False)
+    """Zeros could fill a chunk of the data or the pointers, but hardly one of the indices."""
+    shape, pointers = tuple(map(int, group.attrs["shape"])), open_array(group["indptr"], not allow_holes)
     indices, data = open_array(group["indices"], True), open_array(group["data"], not allow_holes)
     return Compressed(shape, _FORMS[group.attrs["encoding-type"]], pointers.read(pointers.whole), indices, data, name)
 

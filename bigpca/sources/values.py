@@ -91,9 +91,11 @@ def files_behind(values: Any) -> tuple[Path, ...]:
 
 
 def backed(store: Store, values: Any) -> Store:
-    """Note the Zarr arrays of the same shape behind values that another library reads, to find their holes."""
-    arrays = (node for node in arrays_behind(values) if getattr(node, "shape", None) == store.shape)
-    store.backing = store.backing or tuple(zarr_store(array) for array in arrays if array.dtype.kind in "iuf")  # type: ignore[arg-type, union-attr]
+    """Note the Zarr arrays behind values that another library reads, so that their holes are found."""
+    for node in arrays_behind(values):
+        if isinstance(node, zarr.Array) and node.ndim > 1 and node.dtype.kind in "iuf":
+            (array := zarr_store(node)).indirect = True
+            store.backing += (array,)
     return store
 
 

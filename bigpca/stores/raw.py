@@ -51,7 +51,9 @@ class RawFile(Store):
         values = self.empty(box[order])
         try:
             read_box(self.path, self.offset, self.shape[order], box[order], values)
-        except (OSError, EOFError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # Each file system has error types of its own.
             raise unreadable("the values", self.path, error) from error
         return values.T if self.fortran else values
 

@@ -6,8 +6,7 @@ pages takes as long as decoding. Layouts that cannot be streamed are left to it.
 
 import gzip
 import io
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,17 +16,14 @@ import numcodecs
 import numpy as np
 import zarr
 import zstandard
-from numcodecs.checksum32 import CRC32C
 from zarr.storage import FsspecStore, LocalStore
 
 from bigpca.blocks import Array
 from bigpca.paths import is_remote
-from bigpca.stores.base import Slab, Store, unreadable
+from bigpca.stores.base import Slab, unreadable
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
 from bigpca.stores.raw import read_exactly
-from bigpca.stores.zarr_chunks import ZarrChunks, ZarrIndexed, local_names
-
-_LEFT_OUT = 2**64 - 1
+from bigpca.stores.zarr_chunks import LEFT_OUT, ZarrChunks, ZarrIndexed, local_names, sharding
 
 
 def _zstd(file: BinaryIO) -> Any:
@@ -55,7 +51,7 @@ _CODECS = {
 }
 
 
-def zarr_store(array: zarr.Array[Any], gapless: bool = False) -> Store:
+def zarr_store(array: zarr.Array[Any], gapless: bool = False) -> ZarrChunks:
     """The quickest way to read a Zarr array. A ``gapless`` one has no long stretch of zeros, and so omits no chunk."""
     layout = _plain_layout(array.metadata.to_dict())
     if (folder := local_folder(array)) and layout is not None and layout[0] in _CODECS:
@@ -94,20 +90,16 @@ def _plain_layout(metadata: dict[str, Any]) -> tuple[str, str] | None:
         if metadata["order"] != "C" or metadata["filters"]:
             return None
         return (metadata["compressor"] or {"id": ""})["id"], metadata["dtype"][0]
-    sharding = _sharding(metadata)
-    if sharding and [codec["name"] for codec in sharding["index_codecs"]] != ["bytes", "crc32c"]:
-        return None
-    serializer, *compressors = (sharding or metadata)["codecs"]
+    serializer, *compressors = (sharding(metadata) or metadata)["codecs"]
     if serializer["name"] != "bytes" or len(compressors) > 1 or metadata.get("storage_transformers"):
         return None
     big = serializer.get("configuration", {}).get("endian") == "big"
     return compressors[0]["name"] if compressors else "", ">" if big else "<"
 
 
-def _sharding(metadata: dict[str, Any]) -> dict[str, Any] | None:
-    """The settings of the sharding codec, if that is the only one."""
-    codecs = metadata.get("codecs", ())
-    return codecs[0]["configuration"] if [codec["name"] for codec in codecs] == ["sharding_indexed"] else None
+def _part(file: BinaryIO, start: int, length: int) -> bytes:
+    file.seek(start, io.SEEK_END if start < 0 else io.SEEK_SET)
+    return file.read(length)
 
 
 @contextmanager
@@ -129,11 +121,16 @@ class ChunkFiles(ZarrChunks):
         super().__init__(array, str(folder), gapless)
         self.folder, self.compressor, self.chunk = folder, compressor, array.chunks
         self.grid, self.dtype = Grid.regular(array.shape, array.chunks), array.dtype.newbyteorder(byte_order)
-        self.sharding = _sharding(array.metadata.to_dict())
-        self.per_file = tuple(n // step for n, step in zip(array.shards or self.chunk, self.chunk, strict=True))
 
     def file_names(self) -> set[str]:
         return local_names(self.folder)
+
+    def file_parts(self, names: Sequence[str], start: int, length: int) -> list[bytes]:
+        parts = []
+        for name in names:
+            with _reporting(f"chunk {name}", self.folder), (self.folder / name).open("rb") as file:
+                parts.append(_part(file, start, length))
+        return parts
 
     def streams(self, box: Shape) -> bool:
         return box == self.grid.largest
@@ -203,8 +200,8 @@ class ChunkFiles(ZarrChunks):
                 stored = self._in_shard(file, place) if file and self.sharding else file
                 stream = None if stored is None else stack.enter_context(codec.open(stored))
                 self.folder.stat()  # Zarr omits chunks that hold only the fill value; a lost store is an error.
-                if file is None:
-                    self.check_omitted(file_key)
+                if stored is None:
+                    self.check_omitted(file_key, self.grid.box(key), has_file=file is not None)
             if stream is None:
                 yield lambda out: out.fill(self.fill)
                 return
@@ -217,14 +214,10 @@ class ChunkFiles(ZarrChunks):
 
     def _in_shard(self, file: BinaryIO, place: Shape) -> BinaryIO | None:
         """A chunk's bytes, which the shard's index locates, unless it was left out."""
-        assert self.sharding is not None
-        length, end = 16 * math.prod(self.per_file) + 4, file.seek(0, io.SEEK_END)
-        file.seek(0 if self.sharding.get("index_location") == "start" else end - length)
-        big = self.sharding["index_codecs"][0].get("configuration", {}).get("endian") == "big"
-        index = np.frombuffer(CRC32C().decode(file.read(length)), ">u8" if big else "<u8").reshape(*self.per_file, 2)
-        offset, size = index[place].tolist()
-        if size == _LEFT_OUT:
+        offset, size = self.parse_index(_part(file, *self.index_place()))[place].tolist()
+        if size == LEFT_OUT:
             return None
+        end = file.seek(0, io.SEEK_END)
         file.seek(offset)
         return io.BytesIO(file.read(min(size, end)))
 

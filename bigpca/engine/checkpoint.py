@@ -35,7 +35,7 @@ def digest(*parts: Any) -> str:
     return hasher.hexdigest()[:24]
 
 
-class Journal:
+class Checkpoint:
     """Opens a checkpoint, or starts one. ``identity`` has a digest for each key of ``_DIFFERS``."""
 
     def __init__(self, folder: Path, identity: dict[str, str]) -> None:
@@ -44,7 +44,7 @@ class Journal:
             self._names = set(files_under(folder))
         if foreign := sorted(name or folder.name for name in self._names if not _OWN.fullmatch(name)):
             raise BigPCAError(f"{folder} is not a checkpoint: it holds {listing(foreign)}. Give a new folder.")
-        if _IDENTITY not in self._names:
+        if _IDENTITY not in self._names or not any(name.endswith(".pass") for name in self._names):
             self._discard(self._names)
             self._write(_IDENTITY, lambda file: file.write(json.dumps(identity).encode()))
             return
@@ -55,7 +55,7 @@ class Journal:
                 "to start afresh."
             )
 
-    def advance(self, *facts: Any) -> str:
+    def next_key(self, *facts: Any) -> str:
         """A key for what comes next. If rounding or the plan makes any fact differ, later passes are done anew."""
         self._key = digest(self._key, *facts)
         return self._key
@@ -67,7 +67,7 @@ class Journal:
         self._write(f"{key}.pass", lambda file: pickle.dump(state, file, protocol=5))
 
     def remove(self) -> None:
-        with suppress(OSError):
+        with suppress(Exception):  # The result is safe, whatever is left here.
             self._discard(self._names - {_IDENTITY})
             self._discard({_IDENTITY})
             if not is_remote(self.folder):
@@ -111,7 +111,9 @@ class Journal:
             if not remote:
                 path.replace(self.folder / name)
                 self._names = self._names - {path.name} | {name}
-        except OSError as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # Each file system has error types of its own.
             raise BigPCAError(
                 f"Cannot write the checkpoint {self.folder}: {error}. Choose a place that you can write to, with room."
             ) from error
