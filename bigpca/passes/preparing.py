@@ -41,10 +41,8 @@ def steps_of(options: Options) -> list[Step]:
         )
     for step in steps:
         as_json(step, step.parameters())
-    return [
-        *steps,
-        *([] if options.clip is None else [Clip(options.clip, options.center, options.scale, options.ddof)]),
-    ]
+    clip = [] if options.clip is None else [Clip(options.clip, options.center, options.scale, options.ddof)]
+    return [*steps, *clip]
 
 
 def prepare(session: Session, matrix: Matrix, steps: Sequence[Step]) -> Prepared:
@@ -109,11 +107,8 @@ def _prepare(session: Session, matrix: Matrix, steps: Sequence[Step], room: int)
         source = session.by_rows(matrix, passes, room // 2)
     copied = source.store is not matrix.store
     every = np.ones(matrix.shape[1], bool)
-    data, applied, reads = (
-        Data(source, np.flatnonzero(every), every, partial(session.fold_rows, ""), doubts=session.doubts),
-        [],
-        int(copied),
-    )
+    data = Data(source, np.flatnonzero(every), every, partial(session.fold_rows, ""), doubts=session.doubts)
+    applied, reads = [], int(copied)
     for number, step in enumerate(steps):
         if _worth_staging(data, steps[number:]):
             narrow = data.matrix()

@@ -91,7 +91,8 @@ class Reader:
 
     def lazy(self, function: Callable[[Iterator[Tile]], Array], width: int, dtype: Any, rows: int) -> da.Array:
         """A Dask array with a row for each observation, in blocks of about ``rows``, made from tiles on demand."""
-        self.follow(self.route._replace(keeps=False))
+        # It may be computed long afterwards, and should not hold the workers' memory till then.
+        self.follow(self.route._replace(keeps=False, copy=None if self.route.copy is OnWorkers else self.route.copy))
         (store, sweep), tiler = self._filled(), self.route.tiler
         self._store = self.matrix.store  # The graph owns the copy now, and it goes when that does.
         sweep = sweep._replace(tasks=max(sweep.tasks, self.matrix.shape[0] // rows))

@@ -82,11 +82,12 @@ def _stashed(matrix: Matrix, demand: Demand, resources: Resources, size: int, tu
 
     if store.resident and sparsity.share == 1:
         return route, False
-    if likely * per_entry + MB <= room and (most <= room or disk_can_spare(most - room)):
+    overflow = int(min(most, 3 * likely * per_entry + MB)) - room
+    if likely * per_entry + MB <= room and (most <= room or disk_can_spare(overflow)):
         return route, True
     # What overflows is read back far sooner than the input is decoded, or a selection is taken from it.
     saves_much = demand.passes >= MANY_PASSES or sparsity.share <= 1 / 3
-    return route, saves_much and not store.resident and disk_can_spare(most - room)
+    return route, saves_much and not store.resident and disk_can_spare(overflow)
 
 
 def _sweep(store: Store, resources: Resources, size: int, summary: int) -> Sweep:
