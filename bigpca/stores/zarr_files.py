@@ -20,7 +20,7 @@ from zarr.storage import FsspecStore, LocalStore
 
 from bigpca.blocks import Array
 from bigpca.paths import is_remote
-from bigpca.stores.base import Slab, unreadable
+from bigpca.stores.base import Slab, retained, unreadable
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
 from bigpca.stores.raw import read_exactly
 from bigpca.stores.zarr_chunks import LEFT_OUT, ZarrChunks, ZarrIndexed, local_names, sharding
@@ -47,7 +47,7 @@ _CODECS = {
     "": _Codec(lambda file: file, lambda size: 0),
     "zstd": _Codec(_zstd, lambda size: min(size, 2**23) + 2**19),  # The window of levels up to 19.
     "gzip": _Codec(lambda file: gzip.GzipFile(fileobj=file), lambda size: min(size, 2**23)),
-    "blosc": _Codec(_blosc, lambda size: 2 * size),
+    "blosc": _Codec(_blosc, lambda size: 2 * size + retained(size)),  # Both are allocated anew for each chunk.
 }
 
 
