@@ -165,3 +165,14 @@ def unreadable(part: str, store: object, cause: object) -> BigPCAError:
     return BigPCAError(
         f"Cannot read {part} of {store}: {cause}.{unseen} If it is damaged or was cut short, copy or write it again."
     )
+
+
+@contextmanager
+def reporting(part: str, source: object) -> Iterator[None]:
+    """Turn a failed read into an error that names what was being read."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # Each codec and file system has error types of its own.
+        raise unreadable(part, source, error) from error

@@ -8,7 +8,7 @@ import numpy as np
 
 from bigpca.blocks import Array
 from bigpca.paths import is_remote
-from bigpca.stores.base import Store, unreadable
+from bigpca.stores.base import Store, reporting
 from bigpca.stores.grid import Box, Grid, Shape
 
 
@@ -49,12 +49,8 @@ class RawFile(Store):
     def read(self, box: Box) -> Array:
         order = slice(None, None, -1 if self.fortran else 1)
         values = self.empty(box[order])
-        try:
+        with reporting("the values", self.path):
             read_box(self.path, self.offset, self.shape[order], box[order], values)
-        except MemoryError:
-            raise
-        except Exception as error:  # Each file system has error types of its own.
-            raise unreadable("the values", self.path, error) from error
         return values.T if self.fortran else values
 
     def footprint(self, slab: Shape) -> int:

@@ -20,7 +20,7 @@ from zarr.storage import FsspecStore, LocalStore
 
 from bigpca.blocks import Array
 from bigpca.paths import is_remote
-from bigpca.stores.base import Slab, retained, unreadable
+from bigpca.stores.base import Slab, reporting, retained
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
 from bigpca.stores.raw import read_exactly
 from bigpca.stores.zarr_chunks import LEFT_OUT, ZarrChunks, ZarrIndexed, local_names, sharding
@@ -102,16 +102,6 @@ def _part(file: BinaryIO, start: int, length: int) -> bytes:
     return file.read(length)
 
 
-@contextmanager
-def _reporting(part: str, folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:  # Each codec has error types of its own.
-        raise unreadable(part, folder, error) from error
-
-
 class ChunkFiles(ZarrChunks):
     """A Zarr array in a local folder, with one file for each chunk or shard."""
 
@@ -128,7 +118,7 @@ class ChunkFiles(ZarrChunks):
     def file_parts(self, names: Sequence[str], start: int, length: int) -> list[bytes]:
         parts = []
         for name in names:
-            with _reporting(f"chunk {name}", self.folder), (self.folder / name).open("rb") as file:
+            with reporting(f"chunk {name}", self.folder), (self.folder / name).open("rb") as file:
                 parts.append(_part(file, start, length))
         return parts
 
@@ -188,14 +178,14 @@ class ChunkFiles(ZarrChunks):
         """Open a chunk, and give a function that fills an array with its next rows."""
         file_key, place = zip(*map(divmod, key, self.per_file), strict=True)
         name, codec = self.metadata.encode_chunk_key(file_key), _CODECS[self.compressor]
-        reporting = partial(_reporting, f"chunk {name}", self.folder)
+        reading = partial(reporting, f"chunk {name}", self.folder)
 
         def fill(out: Array) -> None:
-            with reporting():
+            with reading():
                 self._fill(stream, out)
 
         with ExitStack() as stack:
-            with reporting():
+            with reading():
                 file = stack.enter_context(path.open("rb")) if (path := self.folder / name).exists() else None
                 stored = self._in_shard(file, place) if file and self.sharding else file
                 stream = None if stored is None else stack.enter_context(codec.open(stored))
@@ -206,7 +196,7 @@ class ChunkFiles(ZarrChunks):
                 yield lambda out: out.fill(self.fill)
                 return
             yield fill
-            with reporting():  # Reading to the end checks the length, and the checksum if there is one.
+            with reading():  # Reading to the end checks the length, and the checksum if there is one.
                 while stream.read(2**20):
                     pass
                 if stream.tell() != self.size_of(self.chunk):
