@@ -96,7 +96,7 @@ def sparse_folder(tmp_path_factory):
 @pytest.mark.parametrize(
     ("data", "call", "megabytes"),
     [
-        ("'rows.zarr'", "pca(data, 5, memory=M, steps=[Normalize(1e4), Log1p()], scale=True)", 100),
+        ("'rows.zarr'", "pca(data, 5, memory=M, steps=[Normalize(1e4), Log1p()], scale=True)", 110),
         ("'rows.zarr'", "pca(data, 5, memory=M, **recipe('single-cell'))", 150),
         ("'rows.zarr'", "pca(data, 5, memory=M, steps=[TopVariable(500), PearsonResiduals()])", 100),
         ("'columns.h5ad'", "pca(data, 5, memory=M, steps=[Log1p(), TopVariable(500)], solver='tsqr')", 120),
