@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import bigpca
 from bigpca import BigPCAError
+from bigpca.engine import Engine
 from bigpca.errors import BudgetError
 from bigpca.planning import cost
 from bigpca.solvers import krylov
@@ -111,7 +112,8 @@ def test_tolerance_seed_and_share():
 @pytest.mark.parametrize(
     ("shape", "k", "solver"),
     [
-        ((200_000, 2000), 50, "gram"),
+        ((200_000, 2000), 50, "krylov"),
+        ((200_000, 2000), 150, "gram"),
         ((1000, 200_000), 50, "gram"),
         ((10_000, 3000), 2000, "gram"),
         ((10_000, 3000), 10, "krylov"),
@@ -131,6 +133,19 @@ def test_auto_hands_over_when_krylov_is_slow_or_not_accurate_enough(rng, monkeyp
         result = bigpca.pca(x, 5)
         assert result.solver == solver
         assert_pca(result, x, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("factors", "solver"), [(8, "krylov"), (2, "gram")])
+@pytest.mark.parametrize("turned", [False, True])
+def test_auto_sees_on_one_tile_that_components_reach_into_noise(factors, solver, turned, rng, monkeypatch):
+    monkeypatch.setattr(cost, "gram_seconds", lambda *arguments: 1.0)
+    monkeypatch.setattr(cost, "krylov_block", lambda *arguments: (16, 5, 0.6))
+    x = rng.normal(size=(34_000, 300)) * np.r_[np.arange(factors) + 4, np.ones(300 - factors)]
+    labels, fold = [], Engine.fold
+    monkeypatch.setattr(Engine, "fold", lambda self, *arguments: labels.append(arguments[4]) or fold(self, *arguments))
+    result = bigpca.pca(x := x.T if turned else x, 5)
+    assert result.solver == solver and ("Pass 1" in labels) == (solver == "krylov")
+    assert_iterated(result, x)
 
 
 @pytest.mark.parametrize("low", [0, 10, 15, 400])

@@ -181,3 +181,15 @@ def test_a_worker_that_is_not_set_up(client, stores):
             bigpca.pca(path, 2)
     with dask.config.set(scheduler="threads"):
         assert_pca(bigpca.pca(path, 2), stores[1])
+
+
+@pytest.mark.parametrize("name", ["dense", "sparse"])
+def test_short_passes_skip_the_scheduler_and_keep_their_bits(name, stores, monkeypatch):
+    graphs, run = [], cluster.run
+    monkeypatch.setattr(cluster, "run", lambda *arguments: graphs.append(1) or run(*arguments))
+    monkeypatch.setattr(route, "_box_bytes", lambda store, summary: 0)
+    with dask.config.set({"distributed.scheduler.work-stealing": False}), workers(3, threads_per_worker=3):
+        direct, direct_graphs = bigpca.pca(stores[0] / f"{name}.zarr", 2, solver="krylov"), len(graphs)
+        monkeypatch.setattr(route, "_LIGHT_SUMS", 0)
+        assert bigpca.pca(stores[0] / f"{name}.zarr", 2, solver="krylov").identical(direct)
+    assert direct_graphs == 2 and len(graphs) >= 8

@@ -81,9 +81,9 @@ def reporting() -> Iterator[None]:
         ) from error
 
 
-def ask_workers(client: Any, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-    """Each worker's answer. Those that leave meanwhile give none."""
-    answers = client.run(question, *arguments, on_error="return")
+def ask_workers(client: Any, question: Callable[..., Any], *arguments: Any, workers: Any = None) -> dict[str, Any]:
+    """The answer of each worker, or of those named. Those that leave meanwhile give none."""
+    answers = client.run(question, *arguments, workers=workers, on_error="return")
     for address, answer in answers.items():
         if isinstance(answer, Exception) and _IMPORTING.search(repr(answer)):  # Dask may have wrapped it.
             raise BigPCAError(f"The worker at {address} cannot import bigpca: {answer}. Install it on every worker.")

@@ -29,6 +29,7 @@ class Sweep(NamedTuple):
     tasks: int
     threads: int  # Tasks at once, in each process.
     slab_size: int | None  # Rows or sparse entries to read at a time, where the store can stream a box.
+    light: bool = False  # The workers' sums are few and small enough to go straight to the client.
 
     def deal(self, boxes: Sequence[Box]) -> list[Sequence[Box]]:
         tasks = min(self.tasks, len(boxes))
@@ -75,27 +76,26 @@ def map_graph(store: Store, groups: Sequence[Sequence[Box]], work: Work) -> tupl
     return graph, keys
 
 
-def shares(keys: Sequence[Hashable], parts: int) -> list[Sequence[Hashable]]:
+def shares(keys: Sequence[Any], parts: int) -> list[Sequence[Any]]:
     """Neighbouring keys in so many runs of about one length, some of which may be empty."""
     return [keys[a:b] for a, b in pairwise(len(keys) * part // parts for part in range(parts + 1))]
 
 
+def in_pairs(leaves: Sequence[Any], join: Callable[[Any, Any], Any]) -> Any:
+    """Join neighbours until one is left. The tree is fixed, so that the same call gives the same bits."""
+    return leaves[0] if len(leaves) == 1 else join(*(in_pairs(half, join) for half in shares(leaves, 2)))
+
+
 def add_merge_trees(graph: Graph, keys: Sequence[Hashable], workers: int = 1, roots: int = 1) -> list[Hashable]:
-    """Merge neighbours in pairs, each worker's share first, until one or two roots are left.
+    """Merge each worker's share first, and then those sums, until one or two roots are left."""
 
-    The tree is fixed, so that the same call gives the same bits.
-    """
-
-    def tree(leaves: Sequence[Hashable]) -> Hashable:
-        if len(leaves) == 1:
-            return leaves[0]
-        left, right = map(tree, shares(leaves, 2))
+    def add_merge(left: Hashable, right: Hashable) -> Hashable:
         key = (f"merge-{keys[0][0]}", len(graph))  # type: ignore[index]
         graph[key] = Task(key, merge, TaskRef(left), TaskRef(right))
         return key
 
-    tops = [tree(share) for share in shares(keys, workers) if share]
-    return [tree(share) for share in shares(tops, roots) if share]
+    tops = [in_pairs(share, add_merge) for share in shares(keys, workers) if share]
+    return [in_pairs(share, add_merge) for share in shares(tops, roots) if share]
 
 
 def lazy_rows(

@@ -20,7 +20,8 @@ from bigpca.engine import cluster
 from bigpca.engine.checkpoint import Checkpoint
 from bigpca.engine.graph import Sweep, Work, add_merge_trees, map_graph, merge
 from bigpca.engine.resources import Resources, active_client, active_scheduler
-from bigpca.stores import Box, Slab, Store, extent
+from bigpca.engine.shortcut import fold_where_kept
+from bigpca.stores import Box, OnWorkers, Slab, Store, extent
 from bigpca.stores.on_workers import Slabs
 
 Summary = TypeVar("Summary")
@@ -55,8 +56,13 @@ class Engine:
             if self.resources.shared:
                 threads = min(sweep.threads, len(groups))
                 return _run_here(store, groups, Work(function, sweep.slab_size, alone=threads == 1), threads, advance)
-            graph, keys = map_graph(store, groups, Work(function, sweep.slab_size, alone=False))
-            if (client := active_client()) is None:
+            work, client = Work(function, sweep.slab_size, alone=False), active_client()
+            if sweep.light and isinstance(store, OnWorkers):
+                summary = fold_where_kept(client, store, boxes, work, self.resources.workers)
+                if summary is not None:
+                    return summary
+            graph, keys = map_graph(store, groups, work)
+            if client is None:
                 return active_scheduler()(graph, *add_merge_trees(graph, keys))
             # The tree follows the plan, not the workers that happen to be left, so that the bits do not change.
             roots = add_merge_trees(graph, keys, self.resources.workers, roots=2)

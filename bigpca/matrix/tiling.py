@@ -12,6 +12,7 @@ from bigpca.stores import Box, Compressed, Slab, Store
 
 # What becomes of sparse lines: they stay so, the fuller ones become dense tiles, or all do.
 Form = Literal["sparse", "mixed", "dense"]
+_CACHED_BYTES, _FEWEST_ROWS = 2**21, 256
 _FULL = 0.25  # Emptier lines are centred implicitly at no cost in digits.
 
 
@@ -43,6 +44,11 @@ class Tiler(NamedTuple):
     @property
     def across(self) -> Side:
         return self.features if self.by_rows else self.observations
+
+    def cached(self) -> "Tiler":
+        """With tiles that stay in cache, for work that does little with each value."""
+        rows = max(_FEWEST_ROWS, _CACHED_BYTES // (self.across.size * self.dtype.itemsize))
+        return self._replace(length=min(self.length, rows)) if self.by_rows else self
 
     def touched(self, boxes: Iterable[Box], store: Store) -> list[Box]:
         """The boxes that hold some of the subset. Compressed lines are read only from its first to its last."""

@@ -42,7 +42,7 @@ def leading_spectrum(
         vectors[features.live] = block / unit
         scorer = Scorer(vectors, features, plan.precision, plan.precision, sparse)
         del vectors
-        total = reader.fold(partial(_by_rows, scorer), f"Pass {passes}", block, brief=True).value
+        total = reader.fold(partial(_by_rows, scorer), f"Pass {passes}", block, cached=True, brief=True).value
         return total[features.live] * (features.weights[features.live, None] / unit)
 
     with one_blas_thread() if size * plan.iteration.capacity < _LARGE_BASIS else nullcontext():

@@ -41,6 +41,7 @@ def summarise(reader: Reader, summary: Any = None, scaling: Scaling = _AS_THEY_A
             partial(summarise_rows, summary, p, most_full=sparsity.full_columns(n) if sparsity else 0),
             label,
             str(summary),
+            cached=summary is None,
         )
         return (result, None) if summary is None else result
     table = np.empty((p, 5))

@@ -18,7 +18,7 @@ from bigpca.passes.reader import Reader
 from bigpca.passes.sinks import Sink, Written
 from bigpca.summaries import Total
 
-_LAZY_BLOCK = 2**21  # Elements.
+_LAZY_BLOCK, _WORTH_WRITING = 2**21, 2**15  # Elements.
 _LARGE_MEAN = 4  # Standard deviations. A column that has such a mean is at least 94% full.
 
 
@@ -90,7 +90,7 @@ def multiply(
 
     Those are a second, independent measure of the squared singular values.
     """
-    return reader.write(partial(_multiply, product, dtype), sink, label, vectors).value
+    return reader.write(partial(_multiply, product, dtype), sink, label, vectors, cached=True).value
 
 
 def lazy_scores(reader: Reader, scorer: Scorer) -> da.Array:
@@ -110,11 +110,14 @@ def loadings(scaling: Scaling, basis: Basis, values: Values) -> Array:
 def _multiply(product: Callable[[Values], Array], dtype: Any, sink: Sink, tiles: Iterator[Tile]) -> Written:
     sums: Any = 0.0
     pending: list[Tile] = []
+    fresh = 0
     for where, values in tiles:
         rows = product(values)
         sums = sums + kernels.column_squares(rows)
-        pending = sink.write([*pending, Tile(where, rows.astype(dtype, copy=False))])
-    return Written(Total(sums), sink, pending)
+        pending.append(Tile(where, rows.astype(dtype, copy=False)))
+        if (fresh := fresh + rows.size) >= _WORTH_WRITING:
+            pending, fresh = sink.write(pending), 0
+    return Written(Total(sums), sink, sink.write(pending))
 
 
 def _score_block(scorer: Scorer, tiles: Iterator[Tile]) -> Array:

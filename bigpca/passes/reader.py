@@ -49,42 +49,61 @@ class Reader:
             self._drop_copy()
 
     def fold(
-        self, function: Callable[[Iterator[Tile]], Summary], label: str, operand: Any = None, brief: bool = False
+        self,
+        function: Callable[[Iterator[Tile]], Summary],
+        label: str,
+        operand: Any = None,
+        cached: bool = False,
+        brief: bool = False,
     ) -> Summary:
-        """Summarise all the tiles.
+        """Summarise all the tiles, which are small enough to stay ``cached`` if that is asked.
 
-        For a checkpoint, ``operand`` is what the function was made from, and a ``brief`` pass, one of many over
-        data that is kept, is saved only whole.
+        For a checkpoint, ``operand`` is what the function was made from. A ``brief`` pass is one of many, with a
+        small sum; over data that is kept, it is saved only whole.
         """
-        brief = brief and bool(self.route.copy or self.route.keeps or self.matrix.store.resident)
-        return self._fold(function, None, label, operand, 1 if brief else self.engine.resources.rounds)
+        whole = brief and bool(self.route.copy or self.route.keeps or self.matrix.store.resident)
+        rounds = 1 if whole else self.engine.resources.rounds
+        return self._fold(function, None, label, operand, rounds, cached, brief)
 
     def write(
-        self, function: Callable[[Sink, Iterator[Tile]], Written], sink: Sink, label: str, operand: Any = None
+        self,
+        function: Callable[[Sink, Iterator[Tile]], Written],
+        sink: Sink,
+        label: str,
+        operand: Any = None,
+        cached: bool = False,
     ) -> Any:
         """Summarise the tiles, and write rows for them to a sink."""
         if self.engine.checkpoint is None:
-            return self.fold(partial(function, sink), label).finish(sink)
+            return self.fold(partial(function, sink), label, cached=cached).finish(sink)
         if isinstance(sink, Discard):
-            return self.fold(partial(_summary_of, function), label, operand)
+            return self.fold(partial(_summary_of, function), label, operand, cached)
         # A round's rows all come here, and must fit the budget.
         rounds = max(self.engine.resources.rounds, 16 * sink.array.nbytes // self.engine.resources.memory)  # type: ignore[attr-defined]
-        return self._fold(partial(function, ArraySink(None)), sink, label, operand, rounds)
+        return self._fold(partial(function, ArraySink(None)), sink, label, operand, rounds, cached, brief=False)
 
     def _fold(
-        self, function: Callable[[Iterator[Tile]], Any], sink: Sink | None, label: str, operand: Any, rounds: int
+        self,
+        function: Callable[[Iterator[Tile]], Any],
+        sink: Sink | None,
+        label: str,
+        operand: Any,
+        rounds: int,
+        cached: bool,
+        brief: bool,
     ) -> Any:
-        tiler, engine = self.route.tiler, self.engine
-        work = partial(on_tiles, function, tiler)
+        tiler, engine = self.route.tiler.cached() if cached else self.route.tiler, self.engine
+        work, filled = partial(on_tiles, function, tiler), partial(self._filled, brief)
         if engine.checkpoint is None:
-            store, sweep = self._filled()
+            store, sweep = filled()
             return engine.fold(store, sweep, tiler.touched(sweep.grid.boxes(), store), work, label)
         key = engine.checkpoint.next_key(label, self.matrix.shape, tiler.by_rows, tiler.dtype, sink is None, operand)
-        return fold_in_rounds(engine, key, self._filled, tiler, work, rounds, sink, label)
+        return fold_in_rounds(engine, key, filled, tiler, work, rounds, sink, label)
 
     def sample(self, function: Callable[[Iterator[Tile]], Summary], dtype: Any) -> Summary:
         """Summarise the first tile alone."""
-        (store, sweep), tiler = self._filled(), self.route.tiler._replace(dtype=dtype)
+        route, tiler = self.route, self.route.tiler._replace(dtype=dtype)
+        store, sweep = (self.matrix.store, route.sweep) if route.copy in (None, OnWorkers) else self._filled()
         return self.engine.fold(
             store, sweep, tiler.touched(sweep.grid.boxes(), store)[:1], partial(_on_first, function, tiler), None
         )
@@ -92,7 +111,7 @@ class Reader:
     def lazy(self, function: Callable[[Iterator[Tile]], Array], width: int, dtype: Any, rows: int) -> da.Array:
         """A Dask array with a row for each observation, in blocks of about ``rows``, made from tiles on demand."""
         # It may be computed long afterwards, and should not hold the workers' memory till then.
-        self.follow(self.route._replace(keeps=False, copy=None if self.route.copy is OnWorkers else self.route.copy))
+        self.follow(self.route._replace(keeps=0, copy=None if self.route.copy is OnWorkers else self.route.copy))
         (store, sweep), tiler = self._filled(), self.route.tiler
         self._store = self.matrix.store  # The graph owns the copy now, and it goes when that does.
         sweep = sweep._replace(tasks=max(sweep.tasks, self.matrix.shape[0] // rows))
@@ -118,16 +137,17 @@ class Reader:
         observations, features, *_ = route.tiler
         return Matrix(store, observations, features, matrix.labels, matrix.paths, held, matrix.input_dtype)
 
-    def _filled(self) -> tuple[Store, Sweep]:
+    def _filled(self, brief: bool = False) -> tuple[Store, Sweep]:
         source, route = self.matrix.store, self.route
         if self._store is source and route.keeps:
-            self._store = Keeping(source)
+            self._store = Keeping(source, route.keeps)
         elif self._store is source and route.copy:
             self._store = make_copy(self.matrix, route, self.engine)
         if isinstance(self._store, Keeping):
             self._store.expect(route.sweep.grid)
         if isinstance(self._store, OnWorkers):
-            return self._store, route.sweep._replace(grid=self._store.grid, tasks=self._store.grid.n_boxes)
+            grid = self._store.grid
+            return self._store, route.sweep._replace(grid=grid, tasks=grid.n_boxes, light=brief and route.sweep.light)
         # Where a stash is best cut is known only once it is made.
         return self._store, route.sweep._replace(grid=self._store.grid) if route.copy is Stash else route.sweep
 

@@ -13,7 +13,7 @@ from bigpca.matrix import Matrix
 from bigpca.planning.route import Route
 
 _READ_BYTE = 0.8e-9  # Decompressing.
-_TILE_ELEMENT = 0.8e-9  # Copying and centring.
+_TILE_ELEMENT, _CACHED_ELEMENT = 0.8e-9, 0.35e-9  # Copying and centring, in a long tile and in one that stays in cache.
 _MULTIPLY = 1 / 55e9  # And adding, in float32, in BLAS.
 _SPARSE_PAIR = 0.3e-9  # For the square of a line's entries, while the cross product is in cache.
 _SPARSE_PANEL = 1.3e-9  # One entry through a cache line of vectors, and back.
@@ -43,9 +43,10 @@ def krylov_block(
         if entries:
             work = entries * _SPARSE_PANEL * (0.2 + block * np.dtype(precision).itemsize / 64)
         else:
-            work = math.prod(matrix.shape) * (_TILE_ELEMENT + 2 * block * _multiply(precision))
+            copying = _CACHED_ELEMENT if route.tiler.by_rows else _TILE_ELEMENT
+            work = math.prod(matrix.shape) * (copying + 2 * block * _multiply(precision))
         serial = (
-            (_CLUSTER_PASS if resources.workers else _PASS)
+            (_CLUSTER_PASS if resources.workers and not route.sweep.light else _PASS)
             + 3 * size * passes * block**2 * _multiply("float64")
             + 1e-10 * (passes * block) ** 3
         )

@@ -72,8 +72,8 @@ class Planner:
         """Plan one method. For a share of the variance, ``count`` is given once it is known."""
         scores, passes, route, seconds, iteration = self._layout(method, count)
         if iteration and self.options.solver == "auto" and self._factoring_seconds is not None:
-            patience = max(2 * iteration.passes, int(self._factoring_seconds / seconds * iteration.passes))
-            iteration = iteration._replace(patience=patience)
+            break_even = int(self._factoring_seconds / seconds * iteration.passes)
+            iteration = iteration._replace(break_even=break_even, patience=max(2 * iteration.passes, break_even))
         return Plan(
             self.matrix.shape,
             method.solver.name,

@@ -18,6 +18,8 @@ _BASE = 6 * MB  # Threads' stacks, library code used for the first time, small o
 _BLAS_PER_COLUMN, _BLAS_MOST = 3000, 24 * MB  # BLAS packs a few hundred rows into a buffer of its own.
 _DASK_PER_CHUNK = 4000  # The graph, and the scheduler's state.
 _BYTES_A_SECOND = 10**9
+# Bytes of all the workers' sums, and of one worker's data. A longer pass does not feel the scheduler.
+_LIGHT_SUMS, _LIGHT_SHARE = 24 * MB, 4 * 10**9
 _INDEX_PER_ENTRY = 40  # Working out where a slab's entries lie in a subset or a field.
 
 
@@ -29,7 +31,7 @@ class Route(NamedTuple):
     copy: Copy
     copy_sweep: Sweep | None
     peak: int
-    keeps: bool = False  # Without a copy beforehand, the first pass keeps what it reads.
+    keeps: int = 0  # Without a copy beforehand, the first pass keeps what it reads for so many later ones.
     allowance: int = 0  # The part of the peak that a copy in memory may take.
     turns: bool = False  # A stash has its lines along the other side.
 
@@ -92,7 +94,13 @@ def kept_on_workers(route: Route, matrix: Matrix, demand: Demand, resources: Res
         # Shares are uneven, and grow when a worker dies. Past this, Dask spills them to disk.
         size = int(1.25 * store.nbytes * (min(1, 2 * sparsity.share) if sparsity else 1)) // resources.workers
         if size <= demand.most_kept:
-            yield route._replace(copy=OnWorkers, copy_sweep=route.sweep, peak=route.peak + size, allowance=size)
+            light = (
+                demand.summary * resources.workers <= _LIGHT_SUMS and store.nbytes <= _LIGHT_SHARE * resources.workers
+            )
+            sweep = route.sweep._replace(light=light)
+            yield route._replace(
+                sweep=sweep, copy=OnWorkers, copy_sweep=route.sweep, peak=route.peak + size, allowance=size
+            )
 
 
 def task_count(store: Store, grid: Grid, resources: Resources, summary: int) -> int:

@@ -82,7 +82,8 @@ def _routes(matrix: Matrix, demand: Demand, resources: Resources) -> Iterator[Ro
                 for shrink in _SHRINKS:
                     route = make_route(matrix, demand, using, copy, shrink)
                     if keeps and copy is None:
-                        yield route._replace(keeps=True, peak=route.peak + store.nbytes, allowance=store.nbytes)
+                        later = max(1, demand.passes - 1)
+                        yield route._replace(keeps=later, peak=route.peak + store.nbytes, allowance=store.nbytes)
                     yield from kept_on_workers(route, matrix, demand, resources)
                     yield route
 

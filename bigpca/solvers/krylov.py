@@ -29,7 +29,8 @@ class Iteration(NamedTuple):
     widest: int
     capacity: int
     passes: int  # A guess at how many it takes.
-    patience: int | None = None  # After so many, factoring would have been quicker.
+    break_even: int | None = None  # After so many, factoring would have been quicker.
+    patience: int | None = None  # After so many, it gives way to factoring.
 
 
 class SlowError(Exception):

@@ -34,11 +34,11 @@ class Keeping(Store):
     """A store that keeps the boxes it reads, and serves them again in the same slabs.
 
     On some virtual machines, touching fresh memory takes several times as long as decoding a local file.
-    There it stops keeping, which changes the time and never the result.
+    It stops keeping where that costs more than the later reads would, which changes the time and never the result.
     """
 
-    def __init__(self, source: Store) -> None:
-        self.source, self.grid, self.dtype = source, source.grid, source.dtype
+    def __init__(self, source: Store, later_passes: int) -> None:
+        self.source, self.grid, self.dtype, self._later = source, source.grid, source.dtype, later_passes
         self._copy = Kept(source.grid, source.dtype)
         self._copy.create()
         self._boxes: set[tuple[tuple[int, int], ...]] = set()
@@ -68,8 +68,8 @@ class Keeping(Store):
             if self._worthwhile:
                 read = perf_counter()
                 self._copy.write(slab)
-                self._lost = max(0.0, self._lost + (perf_counter() - read) - (read - started))
-                if self.source.quick and self._lost > _PATIENCE:
+                self._lost = max(0.0, self._lost + (perf_counter() - read) - self._later * (read - started))
+                if self.source.quick and self._lost > self._later * _PATIENCE:
                     self._worthwhile = False
             yield slab
             del slab  # Or it would stay in memory while the next is read.

@@ -63,8 +63,12 @@ class OnWorkers(Store):
         )
         self.dask_arrays, self._name, self.axis = (array,), array.name, axis
 
+    @property
+    def futures(self) -> list[Any]:
+        return list(self.dask_arrays[0].dask.values())
+
     def remove(self) -> None:
-        for future in self.dask_arrays[0].dask.values():
+        for future in self.futures:
             future.release()
 
     def footprint(self, slab: Shape) -> int:
