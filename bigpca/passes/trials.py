@@ -19,6 +19,7 @@ from bigpca.solvers.krylov import SlowError, iterate
 
 # A sample's noise is wider than the whole's, which a looser tolerance makes up for.
 _SAMPLE_TOL = 1e-4
+_NOISY_PASSES = 16  # Each pass that a sample needs beyond these may stand for two over the whole.
 _MOST_PASSES = 64  # Where Krylov can afford more, even pure noise seldom needs them.
 
 
@@ -57,6 +58,7 @@ def _slow(reader: Reader, planner: Planner, plan: Plan) -> bool:
     limit, count = iteration.break_even, options.count or options.at_most
     if limit is None or limit > _MOST_PASSES or not count or not 8 * count <= tiler.length <= tiler.along.size / 16:
         return False
+    limit = min(limit, (limit + _NOISY_PASSES) // 2)
     trial = partial(_slow_on, Scaling.of(options), tiler.by_rows, count, iteration._replace(patience=limit))
     return reader.sample(trial, tiler.dtype)
 
