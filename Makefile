@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint bench
 
 demo: $(VENV)/has-all
-	$(BIN)/bigpca demo
+	$(BIN)/bigpca demo --report bigpca-demo/report.html
 
 test: $(VENV)/has-test
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile

@@ -7,25 +7,34 @@ from bigpca.errors import BigPCAError, BigPCAWarning
 from bigpca.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from bigpca import steps
+    from bigpca import analysis, plot, steps
     from bigpca.annotation import annotate
     from bigpca.conversion import convert
+    from bigpca.covariances import correlation, covariance
     from bigpca.fit import pca, plan
+    from bigpca.known_matrix import from_covariance
     from bigpca.projection import project, reconstruct
+    from bigpca.reporting import report
     from bigpca.result import open_result, save
     from bigpca.statistics import moments
 
 __all__ = [
     "BigPCAError",
     "BigPCAWarning",
+    "analysis",
     "annotate",
     "convert",
+    "correlation",
+    "covariance",
+    "from_covariance",
     "moments",
     "open_result",
     "pca",
     "plan",
+    "plot",
     "project",
     "reconstruct",
+    "report",
     "save",
     "steps",
 ]
@@ -34,6 +43,10 @@ __all__ = [
 _MODULES = {
     "annotate": "annotation",
     "convert": "conversion",
+    "correlation": "covariances",
+    "covariance": "covariances",
+    "from_covariance": "known_matrix",
+    "report": "reporting",
     "pca": "fit",
     "plan": "fit",
     "project": "projection",
@@ -45,8 +58,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "steps":
-        return import_module("bigpca.steps")
+    if name in ("analysis", "plot", "steps"):
+        return import_module(f"bigpca.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'bigpca' has no attribute {name!r}")
     return getattr(import_module(f"bigpca.{_MODULES[name]}"), name)

@@ -1,12 +1,13 @@
 """Make the labelled result of a solution."""
 
 import json
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from bigpca.errors import counted, listing, warn
-from bigpca.matrix import Matrix
+from bigpca.matrix import Labels, Matrix
 from bigpca.options import Options
 from bigpca.passes import Features, Prepared, Solution
 from bigpca.result import FORMAT, FORMAT_VERSION, Labeller
@@ -19,9 +20,9 @@ def assemble(solution: Solution, given: Matrix, prepared: Prepared, labeller: La
     """``given`` is the matrix before the steps."""
     if options.clip is not None:
         solution = solution._replace(features=_before_clipping(solution.features, prepared.applied[-1]))
-    result = _dataset(solution, prepared.matrix, labeller, options).assign_attrs(
-        observation_axis=given.observations.axes[0]
-    )
+    _check_accuracy(solution, options)
+    result = labelled_solution(solution, prepared.matrix.labels, labeller, options, prepared.matrix.shape[0])
+    result = result.assign_attrs(observation_axis=given.observations.axes[0])
     result = with_steps(result, prepared.applied, given.labels) if prepared.applied else result
     result.encoding["inputs"] = tuple(map(str, given.paths))  # So that saving the result will not replace it.
     return result
@@ -36,9 +37,9 @@ def _before_clipping(features: Features, clip: Applied) -> Features:
     )
 
 
-def _dataset(solution: Solution, matrix: Matrix, labeller: Labeller, options: Options) -> xr.Dataset:
-    _tell_user(solution, matrix, options)
-    features, squares, divisor = solution.features, solution.squares, matrix.shape[0] - options.ddof
+def labelled_solution(solution: Solution, labels: Labels, labeller: Labeller, options: Options, n: Any) -> xr.Dataset:
+    _tell_of_constants(solution, labels, options)
+    features, squares, divisor = solution.features, solution.squares, n - options.ddof
     solution.components[features.masked] = np.nan
     variables = {
         "components": labeller.per_feature(solution.components),
@@ -58,7 +59,7 @@ def _dataset(solution: Solution, matrix: Matrix, labeller: Labeller, options: Op
         "format_version": FORMAT_VERSION,
         "solver": solution.method.solver.name,
         "precision": solution.method.precision,
-        "n_observations": matrix.shape[0],
+        "n_observations": n,
         "observation_dim": labeller.observation_dim,
         "options": json.dumps(options.recorded()),
     }
@@ -66,11 +67,14 @@ def _dataset(solution: Solution, matrix: Matrix, labeller: Labeller, options: Op
     return labeller.dataset(variables, dims, attrs)
 
 
-def _tell_user(solution: Solution, matrix: Matrix, options: Options) -> None:
+def _tell_of_constants(solution: Solution, labels: Labels, options: Options) -> None:
     constant = np.flatnonzero(solution.features.variance == 0)
     if options.scale and len(constant):
-        names = listing([matrix.labels.feature_name(position) for position in constant[:8]], len(constant))
+        names = listing([labels.feature_name(position) for position in constant[:8]], len(constant))
         warn(f"{counted(len(constant), 'constant feature')} cannot be scaled, and got zero loadings: {names}.")
+
+
+def _check_accuracy(solution: Solution, options: Options) -> None:
     if solution.method.solver.name != "tsqr" and (worst := solution.relative_error.max()) > options.tol:
         warn(
             f"solver={options.solver!r} gives the smallest variances with a relative error of up to {worst:.0e}, "

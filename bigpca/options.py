@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 from dask.utils import parse_bytes
 
-from bigpca.errors import BigPCAError
+from bigpca.errors import BigPCAError, listing
 from bigpca.paths import PathLike, StorageOptions, as_path
 
 SOLVERS = ("auto", "gram", "tsqr", "krylov")
+_READING = (
+    *("observation_dim", "transpose", "array", "header", "row_names", "observations", "features", "metadata"),
+    *("allow_holes", "memory", "progress", "storage_options"),
+)
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,13 @@ class Options:
             raise BigPCAError("storage_options= is not valid. Give a dict of the file system's settings.")
         _ = self.budget
 
+    @classmethod
+    def of_reading(cls, reading: Mapping[str, Any], **others: Any) -> "Options":
+        """For a function whose ``**reading`` says how to read its data."""
+        if unknown := set(reading) - set(_READING):
+            raise TypeError(f"{listing(unknown)} is not an argument. Data is read with {listing(_READING, most=20)}.")
+        return cls(**{name: value for name, value in reading.items() if value is not None}, **others)
+
     @property
     def out_path(self) -> Path | None:
         return None if self.out is None else as_path(self.out, self.storage_options)
@@ -100,6 +111,11 @@ class Options:
         if size < 1000 or not any(character.isdigit() for character in str(self.memory)):
             self._refuse("memory", 'a size with its unit, such as "600MB" or "4GiB", or a number of bytes')
         return int(size)
+
+    def reading(self) -> dict[str, Any]:
+        """How to read the same data again, once a result says which way round it is and which parts were fitted."""
+        known = ("observation_dim", "transpose", "features")
+        return {name: getattr(self, name) for name in _READING if name not in known}
 
     def recorded(self) -> dict[str, Any]:
         """The options that shaped a result, as plain JSON."""

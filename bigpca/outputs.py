@@ -3,14 +3,14 @@
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from bigpca.errors import BigPCAError
-from bigpca.paths import files_under, is_remote, reaching
+from bigpca.paths import check_apart, files_under, is_remote, reaching
 
 Check = Callable[[], object]
 _ROOTS = ("zarr.json", ".zmetadata", ".zgroup")  # Without these, a folder does not open as a Zarr store.
@@ -24,6 +24,17 @@ def replacing(target: Path, check: Check) -> AbstractContextManager[Path]:
     with reaching(target):
         check()
     return (_replacing_remote if is_remote(target) else _replacing_local)(target, check)
+
+
+def check_file(target: Path, overwrite: bool, inputs: Iterable[Any]) -> None:
+    """Refuse a path at which writing a single file would destroy something."""
+    if is_remote(target):
+        raise BigPCAError("Tables and reports are written to local files. Give a local path; only Zarr goes to a URL.")
+    check_apart(target, inputs)
+    if target.exists() and not target.is_file():
+        raise BigPCAError(f"{target} exists and is not a file, so it is never replaced. Choose another path.")
+    if target.exists() and not overwrite:
+        raise BigPCAError(f"{target} exists. Set overwrite=True to replace it, or choose another path.")
 
 
 @contextmanager

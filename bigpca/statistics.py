@@ -41,10 +41,7 @@ def moments(
     arguments = {name: value for name, value in locals().items() if name != "data"}
     with without_secrets(storage_options), Session(Options(**arguments)) as session:
         matrix = open_matrix(session, data)
-        if (n := matrix.shape[0]) <= ddof:
-            raise BigPCAError(
-                f"{counted(n, 'observation')} cannot give a variance with ddof={ddof}. Give more, or lower ddof."
-            )
+        check_count(n := matrix.shape[0], ddof)
         summary = moments_of(matrix, session.engine)
     masked = check_gaps(summary, matrix.labels)
     variance = np.where(masked, np.nan, summary.m2 / (n - ddof))
@@ -57,3 +54,10 @@ def moments(
     labeller = Labeller(matrix.labels, reserved=columns)
     variables = {name: labeller.per_feature(values) for name, values in columns.items()}
     return labeller.dataset(variables, labeller.feature_dims, {"n_observations": n, "ddof": ddof})
+
+
+def check_count(n: int, ddof: float) -> None:
+    if n <= ddof:
+        raise BigPCAError(
+            f"{counted(n, 'observation')} cannot give a variance with ddof={ddof}. Give more, or lower ddof."
+        )

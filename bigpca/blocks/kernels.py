@@ -57,6 +57,21 @@ def column_squares(tile: Array) -> Array:
     return squares
 
 
+@compiled
+def row_squares(tile: Array, weights: Array) -> Array:
+    """Weighted sums of squares of the rows, in float64."""
+    sums, whole = np.zeros(len(tile)), len(weights) // 4 * 4
+    for i in range(len(tile)):
+        row, a, b, c, d = tile[i], 0.0, 0.0, 0.0, 0.0
+        for j in range(0, whole, 4):  # Four sums, so that none waits for the last addition.
+            a, b = a + weights[j] * row[j] * row[j], b + weights[j + 1] * row[j + 1] * row[j + 1]
+            c, d = c + weights[j + 2] * row[j + 2] * row[j + 2], d + weights[j + 3] * row[j + 3] * row[j + 3]
+        for j in range(whole, len(weights)):
+            a += weights[j] * row[j] * row[j]
+        sums[i] = (a + b) + (c + d)
+    return sums
+
+
 @_compiled("real[:, ::1], i8")
 def zero_gaps(tile: Array, first_row: int) -> tuple[Array, Array, Array]:
     """Replace NaN and infinity by zero. Returns, for each column, how many of each, and the first one's row."""

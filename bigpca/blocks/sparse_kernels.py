@@ -91,6 +91,19 @@ def scale_lines(indptr: Array, data: Array, factors: Array) -> Array:
 
 
 @compiled
+def shifted_squares(indptr: Array, indices: Array, data: Array, shifts: Array, weights: Array) -> Array:
+    """What each line's entries add to the weighted sum of squares of an empty line less the shifts."""
+    sums = np.zeros(len(indptr) - 1)
+    for i in range(len(sums)):
+        total = 0.0
+        for e in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            if weights[indices[e]]:  # A masked column may hold NaN.
+                total += weights[indices[e]] * data[e] * (data[e] - 2 * shifts[indices[e]])
+        sums[i] = total
+    return sums
+
+
+@compiled
 def column_sums(indices: Array, data: Array, width: int) -> Array:
     sums = np.zeros(width)
     for e in range(len(indices)):

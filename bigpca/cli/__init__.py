@@ -25,10 +25,18 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.simplefilter("always", BigPCAWarning)
         warnings.showwarning = _show_warning
         try:
-            app(arguments, prog_name="bigpca")
+            app(_with_optional_values(sys.argv[1:] if arguments is None else arguments), prog_name="bigpca")
         except BigPCAError as error:
             print(f"error: {with_flags(error)}", file=sys.stderr)
             sys.exit(2)
+
+
+def _with_optional_values(arguments: list[str]) -> list[str]:
+    """Typer has no flag whose value may be left out."""
+    pages = [following.lower().endswith((".html", ".htm")) for following in [*arguments[1:], ""]]
+    return [
+        "--report=" if word == "--report" and not page else word for word, page in zip(arguments, pages, strict=False)
+    ]
 
 
 @contextmanager

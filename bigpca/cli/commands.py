@@ -1,6 +1,7 @@
 """The commands, and their flags."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,7 +10,7 @@ from typer import Context, Exit, Option, Typer
 import bigpca
 from bigpca.cli import flags, step_flags
 from bigpca.cli.clusters import connected
-from bigpca.errors import BigPCAError
+from bigpca.errors import BigPCAError, BigPCAWarning
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
@@ -33,6 +34,7 @@ def fit_or_plan(
     context: Context,
     data: flags.Input,
     out: Annotated[str | None, Option("--out", "-o", help="Write the result to this Zarr store.")] = None,
+    report: flags.Report = None,
     overwrite: flags.Overwrite = False,
     array: flags.Array = None,
     header: flags.Header = None,
@@ -110,7 +112,7 @@ def fit_or_plan(
         checkpoint=checkpoint,
         tol=tol,
         memory=memory,
-        scores=scores and (planning or out is not None),  # With nowhere to put them, they would be thrown away.
+        scores=scores and (planning or out is not None or report is not None),  # Or they would be thrown away.
         out=out,
         overwrite=overwrite,
         progress=_shown(progress),
@@ -121,12 +123,22 @@ def fit_or_plan(
         raise BigPCAError(
             f"A result is a Zarr folder, not a file like {out}. Write one with -o NAME.zarr, then run export."
         )
+    if report is not None:
+        from bigpca.reporting import check_report
+
+        report = report or _page_for(out or "report")
+        check_report(report, overwrite, [*data, *filter(None, [out])])
     with connected(workers, scheduler):
         if planning:
             print(make_plan(flags.inputs(data), options))
-        else:
-            print_variances(fit(flags.inputs(data), options))
-            print(f"Wrote {out}" if out else "Nothing was saved. Add -o OUT.zarr to keep the components and scores.")
+            return
+        print_variances(result := fit(flags.inputs(data), options))
+        print(f"Wrote {out}" if out else "Nothing was saved. Add -o OUT.zarr to keep the components and scores.")
+        if report is not None:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", BigPCAWarning)  # The fit has said all there is to say of this data.
+                bigpca.report(result, report, flags.inputs(data), overwrite=overwrite, **options.reading())
+            print(f"Wrote {report}")
 
 
 @app.command()
@@ -205,14 +217,86 @@ def export(
 
 
 @app.command()
+def report(
+    result: flags.Result,
+    out: Annotated[str | None, Option("--out", "-o", help="An .html file; by default named after RESULT.")] = None,
+    data: Annotated[
+        list[str] | None, Option(metavar="INPUT", help="What was fitted, to show its outliers. Repeat it for several.")
+    ] = None,
+    title: Annotated[str | None, Option(help="The page's heading; by default its file's name.")] = None,
+    overwrite: flags.Overwrite = False,
+    header: flags.Header = None,
+    row_names: flags.RowNames = None,
+    metadata: flags.Metadata = None,
+    allow_holes: flags.AllowHoles = False,
+    memory: flags.Memory = None,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    progress: flags.Progress = None,
+    storage_options: flags.StorageOptions = None,
+) -> None:
+    """Write one HTML page of plots and tables about RESULT. It works offline."""
+    from bigpca.reporting import check_report
+
+    storage, out = flags.storage(storage_options), out or _page_for(result)
+    check_report(out, overwrite, [result, *(data or ())])
+    reading = {"header": header, "row_names": row_names, "metadata": metadata, "allow_holes": allow_holes}
+    with connected(workers, scheduler):
+        bigpca.report(
+            bigpca.open_result(result, storage_options=storage),
+            out,
+            flags.inputs(data) if data else None,
+            title=title,
+            overwrite=overwrite,
+            **reading,
+            memory=memory,
+            progress=_shown(progress),
+            storage_options=storage,
+        )
+    print(f"Wrote {out}")
+
+
+@app.command()
+def reconstruct(
+    result: flags.Result,
+    out: Annotated[str, Option("--out", "-o", help="A new Zarr store.")],
+    n_components: Annotated[int | None, Option("--n-components", "-k", help="Use only the first so many.")] = None,
+    memory: flags.Memory = None,
+    workers: flags.Workers = None,
+    scheduler: flags.Scheduler = None,
+    progress: flags.Progress = None,
+    storage_options: flags.StorageOptions = None,
+) -> None:
+    """Rebuild the data from RESULT, as it entered centring, and say how much smaller and how close RESULT is."""
+    from bigpca.cli.display import print_compression
+    from bigpca.paths import as_path, check_apart, resolved
+
+    storage = flags.storage(storage_options)
+    fitted = bigpca.open_result(result, storage_options=storage)
+    check_apart(resolved(as_path(out, storage)), [result], "result")
+    rebuilt = bigpca.reconstruct(fitted, n_components=n_components).astype(fitted.scores.dtype)
+    with connected(workers, scheduler):
+        bigpca.convert(rebuilt, out, memory=memory, progress=_shown(progress), storage_options=storage)
+    print(f"Wrote {' x '.join(f'{length:,}' for length in rebuilt.shape)} values to {out}")
+    print_compression(fitted.isel(component=slice(n_components)))
+
+
+@app.command()
 def demo(
     folder: Annotated[Path | None, Option(help="Keep the data and the result in this new folder.")] = None,
+    report: Annotated[Path | None, Option(help="Write the report here, in place of any earlier one.")] = None,
     cells: Annotated[int, Option(min=1000, help="How many cells to simulate.")] = 150_000,
 ) -> None:
     """Simulate gene expression with planted groups, fit it in less memory than it takes, and find the groups."""
     from bigpca.cli.demo import run_demo
 
-    run_demo(folder, cells, _shown(None))
+    run_demo(folder, report, cells, _shown(None))
+
+
+def _page_for(result: str) -> str:
+    """Beside a local result, and in the working folder for a URL."""
+    path = Path(result.rstrip("/").rpartition("/")[2] if "://" in result else result)
+    return str((path if path.name not in ("", "..") else path.resolve()).with_suffix(".html"))
 
 
 def _shown(progress: bool | None) -> bool:

@@ -18,14 +18,17 @@ from scipy.cluster.vq import vq
 import bigpca
 from bigpca.cli.display import print_variances
 from bigpca.errors import BigPCAError, size_text
+from bigpca.reporting import check_report
 
 _GENES, _CHUNK, _BUDGET = 500, 5_000, "100MB"
 _GROUPS = np.array(["A", "B", "C", "D"], object)
 
 
-def run_demo(folder: Path | None, cells: int, progress: bool) -> None:
+def run_demo(folder: Path | None, report: Path | None, cells: int, progress: bool) -> None:
     if folder is not None and folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise BigPCAError(f"{folder} exists already. Give a new folder.")
+    if report is not None:
+        check_report(report, True, ())
     with tempfile.TemporaryDirectory(prefix="bigpca-demo-") as scratch:
         data, out = (Path(folder or scratch, name) for name in ("expression.zarr", "pcs.zarr"))
         print(f"Simulating {cells:,} cells x {_GENES} genes ({size_text(4 * cells * _GENES)}) in {len(_GROUPS)} groups")
@@ -38,6 +41,9 @@ def run_demo(folder: Path | None, cells: int, progress: bool) -> None:
         print_variances(result)
         print(f"The fit took {seconds:.1f} s.\n")
         _print_groups(result)
+        if report is not None:
+            page = bigpca.report(result, report, data, title="Simulated expression data", overwrite=True)
+            print(f"\nOpen the report: {page.as_uri()}")
 
 
 def _simulate(path: Path, cells: int) -> None:

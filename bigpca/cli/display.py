@@ -1,9 +1,12 @@
-"""What ``fit`` prints."""
+"""What the commands print of a result."""
 
 import xarray as xr
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+from bigpca.errors import counted
+from bigpca.result.labelling import WEIGHTS
 
 _MOST_ROWS = 20
 
@@ -23,3 +26,14 @@ def print_variances(result: xr.Dataset) -> None:
         f"{result.attrs['solver']} in {result.attrs['precision']}; "
         f"relative error of the variances about {float(result.relative_error.max()):.0e} at most"
     )
+
+
+def print_compression(result: xr.Dataset) -> None:
+    from bigpca.analysis import compression
+
+    if WEIGHTS not in result:  # Rotated components have no order in which their errors add up.
+        last = compression(result).iloc[-1]
+        print(
+            f"{counted(result.sizes['component'], 'component')}: compression ratio {last.ratio:,.1f}, "
+            f"relative error {last.relative_error:.3g}, root mean square error {last.rms_error:.3g}"
+        )

@@ -14,7 +14,11 @@ _FORMATS = "A Zarr store, a 10x folder, or an .h5ad, 10x .h5, .mtx, netCDF, HDF5
 
 Input = Annotated[list[str], Argument(metavar="INPUT...", help=f"{_FORMATS} Several are stacked by feature name.")]
 Result = Annotated[str, Argument(metavar="RESULT", help="A result that `bigpca fit` wrote.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result or table at --out.")]
+Report = Annotated[
+    str | None,
+    Option(metavar="[FILE.html]", help="Also write a page of plots and tables; by default named after --out."),
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result, table or report.")]
 
 Array = Annotated[
     str | None, Option(help="Which array, if there are several: in AnnData, a layer or raw.", rich_help_panel=_INPUT)

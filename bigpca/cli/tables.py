@@ -12,8 +12,8 @@ import pandas as pd
 import xarray as xr
 
 from bigpca.errors import BigPCAError, listing, require
-from bigpca.outputs import replacing
-from bigpca.paths import as_path, check_apart, is_remote, resolved
+from bigpca.outputs import check_file, replacing
+from bigpca.paths import as_path, resolved
 from bigpca.result import check_result, storable_names
 from bigpca.result.labelling import POSITION
 
@@ -70,18 +70,11 @@ def write(blocks: Iterable[pd.DataFrame], out: str, overwrite: bool, inputs: lis
 
 
 def check_target(out: str, overwrite: bool, inputs: list[str]) -> None:
-    target = resolved(as_path(out))
-    if is_remote(target):
-        raise BigPCAError("Tables are written to local files. Give a local path, or a Zarr store's URL.")
     if Path(out).suffix.lower() not in WRITERS:
         raise BigPCAError(
             f"Cannot tell what kind of table {out} should be. End its name with one of {listing(WRITERS)}."
         )
-    check_apart(target, inputs)
-    if target.exists() and not target.is_file():
-        raise BigPCAError(f"{target} exists and is not a file, so it is never replaced. Choose another path.")
-    if target.exists() and not overwrite:
-        raise BigPCAError(f"{target} exists. Set overwrite=True to replace it, or choose another path.")
+    check_file(resolved(as_path(out)), overwrite, inputs)
 
 
 def _write_text(separator: str, blocks: Iterable[pd.DataFrame], path: Path) -> None:

@@ -105,7 +105,7 @@ class Attempt:
         (n, p), solved = self.plan.shape, len(spectrum.squares)
         components = np.zeros((p, count))
         components[features.live, :solved] = spectrum.vectors * signs(spectrum.vectors)
-        _add_constant_features(components, solved, features)
+        add_constant_features(components, solved, features)
         scorer = Scorer(components, features, self.precision, self.dtype, self.sparse)
 
         scores = np.empty((n, count), self.dtype) if self.plan.scores == "memory" else None
@@ -132,7 +132,7 @@ class Attempt:
         accuracy = self._checked(accuracy, measured, components, features)
         orthonormalise(components[:, :solved], (measured == 0) | (np.arange(solved) >= found.rank), features.live)
         components *= (flips := signs(components))
-        _add_constant_features(components, solved, features)
+        add_constant_features(components, solved, features)
         lengths = np.sqrt(accuracy.squares)
         vectors[:, :solved] *= lengths * flips[:solved]
         if spectrum.residuals is not None:  # With these, the scores are the data times the components, as in `project`.
@@ -158,7 +158,7 @@ class Attempt:
             )
 
 
-def _add_constant_features(components: Array, solved: int, features: Features) -> None:
+def add_constant_features(components: Array, solved: int, features: Features) -> None:
     """Once the features that vary are used up, each further component is one of the constant ones."""
     extra = np.arange(solved, components.shape[1])
     components[np.flatnonzero(~features.live & ~features.masked)[: len(extra)], extra] = 1

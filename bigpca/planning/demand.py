@@ -128,6 +128,25 @@ def of_projection(matrix: Matrix, resources: Resources, precision: str, count: i
     )
 
 
+def of_distances(matrix: Matrix, resources: Resources, count: int, piece: int) -> Demand:
+    """Two numbers for each observation, and their flags and limits. ``piece`` elements are made dense at once."""
+    (n, p), demand = matrix.shape, of_projection(matrix, resources, "float64", 2 * count, "none")
+    table = 16 * n * (_copies_gathered(resources) + 1)
+    return demand._replace(accumulating=6 * 8 * max(p, piece), throughout=demand.throughout + table)
+
+
+def of_covariance(matrix: Matrix, precision: str) -> Demand:
+    p = matrix.shape[1]
+    return Demand(
+        by_rows=True,
+        precision=precision,
+        summary=8 * p**2,
+        accumulating=4 * p**2 if precision == "float32" else _full_columns_bytes(matrix),
+        throughout=_STATISTICS * p,
+        serial=8 * (p**2 + (_cells(matrix) ** 2 if _cells(matrix) > p else 0)),
+    )
+
+
 def of_moments(matrix: Matrix) -> list[Demand]:
     """Moments can be taken along either side."""
     p = matrix.shape[1]

@@ -103,8 +103,8 @@ class Planner:
     @cached_property
     def _useful(self) -> list[Method]:
         """All the methods, less those in float32 where that cannot meet the tolerance or gains nothing."""
-        matrix, long, short = self.matrix, max(self.matrix.shape), min(self.matrix.shape)
-        large = self.options.tol >= 5e-7 and long * short * max(short, 100) >= _WORTH_FLOAT32
+        matrix, short = self.matrix, min(self.matrix.shape)
+        large = worth_float32(matrix, self.options.tol)
         single = np.can_cast(matrix.store.dtype, np.float32)
         # float32 is checked by a second pass, which must be due anyway or be cheap beside the products.
         checked = self.options.scores or not matrix.tall or short >= 500
@@ -210,6 +210,11 @@ class Planner:
         return (
             f"{text}; if its error is over {self.options.tol:g}, {', then '.join(map(str, later))}" if later else text
         )
+
+
+def worth_float32(matrix: Matrix, tol: float) -> bool:
+    long, short = max(matrix.shape), min(matrix.shape)
+    return tol >= 5e-7 and long * short * max(short, 100) >= _WORTH_FLOAT32
 
 
 def plan_projection(

@@ -28,16 +28,16 @@ class Fit(NamedTuple):
     center: Array
     scale: Array
     variance: Array
+    positions: Array  # Of each feature in the result, flattened.
 
     @classmethod
-    def of(cls, result: xr.Dataset) -> "Fit":
+    def of(cls, result: xr.Dataset, vectors: str) -> "Fit":
         dims = result.center.dims
-        components = result.components.transpose(*dims, "component").values.reshape(-1, result.sizes["component"])
+        components = result[vectors].transpose(*dims, "component").values.reshape(-1, result.sizes["component"])
         center, scale = (result[name].transpose(*dims).values.ravel() for name in ("center", "scale"))
         known = "feature_variance" in result
-        return cls(
-            components, center, scale, result.feature_variance.transpose(*dims).values.ravel() if known else scale**2
-        )
+        variance = result.feature_variance.transpose(*dims).values.ravel() if known else scale**2
+        return cls(components, center, scale, variance, np.arange(len(center)))
 
     def take(self, rows: Array) -> "Fit":
         return Fit(*(array[rows] for array in self))
@@ -54,9 +54,9 @@ class Fit(NamedTuple):
         return self._replace(components=left / seen @ right)
 
 
-def needed_features(replay: Replay, fit: Fit) -> Array:
+def needed_features(replay: Replay, center: Array) -> Array:
     """The input features that have a bearing on the scores."""
-    return needs(replay.applied, _wanted(replay, fit))[0]
+    return needs(replay.applied, _wanted(replay, center))[0]
 
 
 def replayed(
@@ -80,22 +80,23 @@ def replayed(
             f"{listing(across)} saw only the features that the data has. If those that it lacks held a large share of "
             "the counts, that shifts the scores: fit again on the shared features, with features=."
         )
-    wanted = _wanted(replay, fit)
+    wanted = _wanted(replay, fit.center)
     if absent != "zero" and not wanted[present].any():
         raise BigPCAError("The data has none of the features that the components use. Check their names.")
     store, columns = derive(source, present, replay.applied, wanted, absent == "zero", session.doubts)
     fit = fit.take(rows[columns])
     if replay.applied and isinstance((last := replay.applied[-1]).step, Clip):
         zero = offset(last.features)[columns]
-        fit = Fit(fit.components, (fit.center - zero) / fit.scale, np.ones(len(zero)), fit.variance / fit.scale**2)
+        center, variance = (fit.center - zero) / fit.scale, fit.variance / fit.scale**2
+        fit = fit._replace(center=center, scale=np.ones(len(zero)), variance=variance)
     dim = source.labels.observation_dim
     coords = source.labels.coords.drop_dims(source.labels.feature_sizes, errors="ignore")
     return Matrix.of_rows(store, Labels(dim, {f"{dim}_feature": len(columns)}, coords), source), fit
 
 
-def _wanted(replay: Replay, fit: Fit) -> Array:
+def _wanted(replay: Replay, center: Array) -> Array:
     wanted = np.zeros(replay.inputs.size, bool)
-    wanted[replay.positions[~np.isnan(fit.center)]] = True
+    wanted[replay.positions[~np.isnan(center)]] = True
     return wanted
 
 

@@ -1,27 +1,22 @@
 """Scores of new observations."""
 
-import json
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from bigpca.errors import BigPCAError, listing
-from bigpca.matrix import Matrix
-from bigpca.options import Options
-from bigpca.passes import Reader, Session, check_gaps, moments_of
+from bigpca.errors import BigPCAError
+from bigpca.passes import Reader, check_gaps
 from bigpca.passes.moments import summarise
-from bigpca.passes.opening import annotated_matrix, is_list, open_data
 from bigpca.passes.products import Scorer, lazy_scores, multiply
 from bigpca.passes.sinks import ArraySink, Sink, ZarrSink
-from bigpca.paths import PathLike, StorageOptions, without_secrets
+from bigpca.paths import PathLike, StorageOptions
 from bigpca.planning import plan_projection, score_dtype
-from bigpca.projection.matching import match
-from bigpca.projection.replaying import ABSENT, Fit, needed_features, replayed
-from bigpca.result import FORMAT, FORMAT_VERSION, Labeller, check_result, open_scores, writing
-from bigpca.result.steps import Replay, stored_steps
-from bigpca.steps.chain import GapError
+from bigpca.projection.meeting import Meeting, meeting
+from bigpca.result import FORMAT, FORMAT_VERSION, Labeller, open_scores, writing
+from bigpca.result.labelling import with_components
+
+_NOT_READING = ("result", "data", "absent", "out", "overwrite")
 
 
 def project(
@@ -77,49 +72,16 @@ def project(
     >>> project(result, pd.DataFrame({"b": [1], "a": [7]}, index=["new"])).sel(observation="new").values
     array([5.])
     """
-    check_result(result, "components", "center", "scale")
-    result = (
-        result if "component" in result.dims else result.assign(components=result.components.expand_dims("component"))
-    )
-    if absent not in ABSENT:
-        raise BigPCAError(f"absent={absent!r} is not valid. Give one of {listing(ABSENT)}.")
-    options = Options(
-        observation_dim=observation_dim,
-        transpose=bool(transpose),
-        array=array,
-        fitted_array=json.loads(result.attrs.get("options", "{}")).get("array"),
-        header=header,
-        row_names=row_names,
-        metadata=metadata,
-        allow_holes=allow_holes,
-        storage_options=storage_options,
-        memory=memory,
-        out=out,
-        overwrite=overwrite,
-        progress=progress,
-    )
-    fit = Fit.of(result)
-    replay = stored_steps(result) or Replay([], result.center, np.arange(result.center.size))
-    needed = needed_features(replay, fit)
-    with without_secrets(storage_options), Session(options) as session:
-        source = open_data(session, _with_observation_dim(data, result))
-        told = observation_dim is not None or transpose is not None
-        axis = 0 if is_list(data) else source.observation_axis(observation_dim, transpose) if told else None
-        axis, places = match(replay.inputs, int(result.attrs["observation_axis"]), source, axis, needed, absent)
-        given, present = annotated_matrix(session, source, axis, observations, places >= 0), places[places >= 0]
-        found = int(needed[present].sum())
-        filling = absent if found < needed.sum() else "raise"
-        try:
-            matrix, fit = replayed(session, given, present, replay, fit, filling)
-            scores = _scores(session, matrix, fit.least_squares() if filling == "lstsq" else fit, result)
-        except GapError:
-            read = replay.applied[0].seen if replay.applied else needed
-            check_gaps(moments_of(given, session.engine), given.labels, masked=~read[present])
-            raise
-    return scores if absent == "raise" else scores.assign_attrs(features_found=found, features_needed=int(needed.sum()))
+    reading = {name: value for name, value in locals().items() if name not in _NOT_READING}
+    result = with_components(result, "components", "center", "scale")
+    with meeting(result, data, reading, absent, out=out, overwrite=overwrite) as met:
+        scores = score_rows(met, result)
+    return scores if absent == "raise" else scores.assign_attrs(features_found=met.found, features_needed=met.needed)
 
 
-def _scores(session: Session, matrix: Matrix, fit: Fit, result: xr.Dataset) -> xr.DataArray:
+def score_rows(met: Meeting, result: xr.Dataset, kind: type[Scorer] = Scorer) -> xr.DataArray:
+    """What a scorer of some kind makes of each observation, with labels."""
+    session, matrix, fit, *_ = met
     options, labeller = session.options, Labeller(matrix.labels)
     attrs = {"format": FORMAT, "format_version": FORMAT_VERSION, "observation_dim": labeller.observation_dim}
     labels = labeller.dataset({"component": result.component.values}, [labeller.observation_dim], attrs)
@@ -131,7 +93,7 @@ def _scores(session: Session, matrix: Matrix, fit: Fit, result: xr.Dataset) -> x
     with Reader(matrix, session.engine) as reader:
         place, route = plan_projection(matrix, session.engine.resources, precision, shape[1], options.out is not None)
         reader.follow(route)
-        scorer = Scorer(fit.components, fit, precision, dtype, bool(matrix.sparsity))
+        scorer = kind(fit.components, fit, precision, dtype, bool(matrix.sparsity))
         if (out := options.out_path) is not None:
             with writing(out, options.overwrite, matrix.paths, projection=True) as writer:
                 session.engine.check_seen([writer.folder.parent])
@@ -146,19 +108,12 @@ def _scores(session: Session, matrix: Matrix, fit: Fit, result: xr.Dataset) -> x
     return labels.assign(scores=labeller.scores(scores)).scores
 
 
-def _with_observation_dim(data: Any, result: xr.Dataset) -> Any:
-    """A single observation may come without its dimension."""
-    if isinstance(data, pd.Series):
-        return data.to_frame().T
-    dim = result.attrs["observation_dim"]
-    if isinstance(data, xr.DataArray) and data.ndim == result.center.ndim and dim not in data.dims:
-        return data.expand_dims(dim, result.attrs["observation_axis"])
-    if isinstance(data, np.ndarray) and data.ndim == result.center.ndim:
-        return np.expand_dims(data, result.attrs["observation_axis"])
-    return data
-
-
 def _score(reader: Reader, scorer: Scorer, sink: Sink) -> None:
-    if not np.isfinite(multiply(reader, scorer.score, sink, scorer.dtype, "Scores")).all():
+    check_finite(multiply(reader, scorer.score, sink, scorer.dtype, "Scores"), reader, scorer)
+
+
+def check_finite(values: Any, reader: Reader, scorer: Scorer) -> None:
+    """Say what is wrong with the data, if what a scorer made of it is not finite."""
+    if not np.isfinite(values).all():
         check_gaps(summarise(reader)[0], reader.matrix.labels, masked=np.isnan(scorer.center))
         raise BigPCAError("The data is so large that its scores overflow. Give it in the units that were fitted.")

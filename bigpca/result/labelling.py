@@ -13,16 +13,19 @@ from bigpca.errors import BigPCAError
 from bigpca.matrix import Labels
 
 FORMAT = "bigpca"
-# A result has the lowest version that can hold it. A reader of version 1 would project without the steps of version 2.
-FORMAT_VERSION, FORMAT_WITH_STEPS = 1, 2
+# A result has the lowest version that can hold it. A reader of version 1 would project without the steps of version 2,
+# and one of version 2 without the weights of a rotated result.
+FORMAT_VERSION, FORMAT_WITH_STEPS, FORMAT_ROTATED = 1, 2, 3
+WEIGHTS, STRUCTURE = "score_weights", "structure"
 
 # The features that entered the first step: their dimension, which were used, and which each fitted feature is.
 INPUT, USED, POSITION = "input_feature", "input_used", "input_position"
 
-RESERVED = (
-    *("component", "components", "scores", "explained_variance", "explained_variance_ratio", "singular_values"),
-    *("relative_error", "center", "scale", "feature_variance", "total_variance"),
+_OF_COMPONENTS = (
+    *("components", "scores", "explained_variance", "explained_variance_ratio", "singular_values", "relative_error"),
 )
+_BY_COMPONENT = (*_OF_COMPONENTS, WEIGHTS, STRUCTURE)
+RESERVED = ("component", *_OF_COMPONENTS, "center", "scale", "feature_variance", "total_variance")
 
 
 def storable_names(names: Iterable[Any], reserved: Iterable[str] = RESERVED) -> dict[Any, str]:
@@ -76,6 +79,15 @@ class Labeller:
         """The variables, with every coordinate that lies along these dimensions."""
         coords = self.coords.drop_dims(set(self.coords.dims) - set(dims))
         return xr.Dataset(variables, coords.coords, dict(attrs))
+
+
+def with_components(result: Any, *variables: str) -> xr.Dataset:
+    """A checked result, with its dimension ``component`` even if a single one was selected."""
+    check_result(result, *variables)
+    if "component" in result.dims:
+        return result
+    restored = {name: result[name].expand_dims("component") for name in _BY_COMPONENT if name in result}
+    return result.drop_vars(["component", *restored]).assign(restored)
 
 
 def check_result(result: Any, *variables: str) -> None:

@@ -28,7 +28,7 @@ from bigpca.paths import (
     without_secrets,
 )
 from bigpca.result import encoding
-from bigpca.result.labelling import FORMAT, FORMAT_VERSION, FORMAT_WITH_STEPS, check_result
+from bigpca.result.labelling import FORMAT, FORMAT_ROTATED, FORMAT_VERSION, check_result
 from bigpca.result.stored_scores import IDENTITY, open_scores
 from bigpca.stores import zarr_location
 
@@ -88,9 +88,9 @@ def _open(folder: Path) -> xr.Dataset:
     metadata = _metadata(folder)
     if metadata is None:
         raise BigPCAError(f"{folder} is not a bigpca result. Give a folder written by bigpca.save, out= or --out.")
-    if (version := metadata["attributes"].get("format_version")) not in (FORMAT_VERSION, FORMAT_WITH_STEPS):
+    if (version := metadata["attributes"].get("format_version")) not in range(FORMAT_VERSION, FORMAT_ROTATED + 1):
         raise BigPCAError(
-            f"{folder} has format version {version}, and this bigpca reads up to {FORMAT_WITH_STEPS}. Upgrade bigpca."
+            f"{folder} has format version {version}, and this bigpca reads up to {FORMAT_ROTATED}. Upgrade bigpca."
         )
     try:
         _check_whole(folder)

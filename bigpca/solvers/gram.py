@@ -27,7 +27,7 @@ class Gram:
         values = vectors = np.empty(0)
         eigh = partial(scipy.linalg.eigh, matrix, overwrite_a=True, check_finite=False)
         if few := not _takes_all(size, count):
-            _mirror(matrix)  # LAPACK destroys only the lower triangle, so the upper serves as a copy.
+            mirror(matrix)  # LAPACK destroys only the lower triangle, so the upper serves as a copy.
             values, vectors = eigh(subset_by_index=(size - count, size - 1))
         if len(values) < count:  # LAPACK's search for a few can also come back short, among equal eigenvalues.
             np.fill_diagonal(matrix, diagonal)
@@ -48,7 +48,8 @@ class Gram:
         return 8 * size * (3 * size if _takes_all(size, count) else size + 2 * count + 64)
 
 
-def _mirror(matrix: Array) -> None:
+def mirror(matrix: Array) -> None:
+    """Copy the lower triangle to the upper, in place."""
     for start in range(0, len(matrix), 64):
         band, below = slice(start, start + 64), slice(start + 64, None)
         matrix[band, band] = np.tril(matrix[band, band]) + np.tril(matrix[band, band], -1).T

@@ -14,7 +14,7 @@ from bigpca.matrix import Labels, Matrix, Tile
 from bigpca.steps.base import Fitted, Step
 from bigpca.steps.block import Block
 from bigpca.steps.chain import Applied, derive
-from bigpca.summaries import Grouped, Moments, Tally, Total
+from bigpca.summaries import Moments, Several, Tally, Total
 
 # Folds a function over a matrix's rows, given the bytes of one summary and of all the values for the observations.
 Run = Callable[[Matrix, Callable[[Iterator[Tile]], Any], int, int], Any]
@@ -89,8 +89,8 @@ class Data:
     def moments(self, groups: Array | None = None) -> list[Moments]:
         """The features' ``n``, ``mean`` and summed squared deviations ``m2``, in each group numbered from 0."""
         count = 1 if groups is None else int(groups.max()) + 1
-        fold = partial(_moments, self.shape[1], groups, count)
-        return self.run(self._blocks(True), fold, 2 * _FEW_NUMBERS * count * self.shape[1], 0).groups
+        fold = partial(group_moments, self.shape[1], groups, count)
+        return self.run(self._blocks(True), fold, 2 * _FEW_NUMBERS * count * self.shape[1], 0).parts
 
     def annotation(self, name: str, user: Step, complete: bool = True) -> Any:
         """A coordinate of the observations, as numbers or a ``pandas.Categorical``. If ``complete``, it has no gaps."""
@@ -160,8 +160,8 @@ def _each(function: Callable[[Block], Array], tiles: Iterator[Tile]) -> Total:
     return Total([np.array(function(Block(tile.values))) for tile in tiles])
 
 
-def _moments(width: int, groups: Array | None, count: int, tiles: Iterator[Tile]) -> Grouped:
+def group_moments(width: int, groups: Array | None, count: int, tiles: Iterator[Tile]) -> Several:
     tally = Tally(width, count)
     for where, values in tiles:
         tally.absorb(values, 0, None if groups is None else groups[where])
-    return Grouped([tally.moments(group) for group in range(count)])
+    return Several([tally.moments(group) for group in range(count)])

@@ -121,12 +121,3 @@ class Tally:
         sparse_kernels.absorb(*tile.arrays, groups, self._stored)
         self._rows += np.bincount(groups, minlength=len(self._rows))
         return tile
-
-
-class Grouped(NamedTuple):
-    """The moments of each group of rows."""
-
-    groups: list[Moments]
-
-    def merge(self, other: Self) -> Self:
-        return type(self)(list(map(Moments.merge, self.groups, other.groups)))

@@ -1,0 +1,149 @@
+"""What analyses ask of a result, and the refusal where it cannot say."""
+
+import json
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bigpca.blocks import Array
+from bigpca.errors import BigPCAError, counted, listing
+from bigpca.matrix import Labels
+from bigpca.matrix.annotations import free_name
+from bigpca.options import is_number
+from bigpca.result.labelling import WEIGHTS, with_components
+
+_RESOLUTION = 300 * float(np.finfo(np.float64).eps)
+_WHOLE = 1e-9  # A smaller share of the variance counts as none.
+
+
+def fitted(result: Any, *variables: str) -> xr.Dataset:
+    """A checked result with these variables, besides those that every fit has."""
+    return with_components(result, "components", "explained_variance", "feature_variance", *variables)
+
+
+def option(result: xr.Dataset, name: str) -> Any:
+    return json.loads(result.attrs["options"])[name]
+
+
+def n_observations(result: xr.Dataset) -> int:
+    if "n_observations" not in result.attrs:
+        raise BigPCAError("This needs the number of observations. Give n_observations= to from_covariance.")
+    return int(result.attrs["n_observations"])
+
+
+def require_unrotated(result: xr.Dataset, user: str) -> None:
+    if WEIGHTS in result:
+        raise BigPCAError(f"{user} is for principal components, and these are rotated. Give the result before rotate.")
+
+
+def require_centred(result: xr.Dataset, user: str) -> None:
+    if not option(result, "center"):
+        raise BigPCAError(f"{user} needs a centred PCA. Fit again without center=False.")
+
+
+def require_leading(result: xr.Dataset, user: str) -> None:
+    if not np.array_equal(result.component, np.arange(result.sizes["component"]) + 1):
+        raise BigPCAError(f"{user} needs the components in order from the first. Give the whole result.")
+
+
+def require_choice(name: str, value: Any, choices: Iterable[str]) -> None:
+    if value not in (choices := list(choices)):
+        raise BigPCAError(f"{name}={value!r} is not valid. Give one of {listing(choices)}.")
+
+
+def require_share(name: str, value: Any, example: float) -> None:
+    if not (is_number(value) and 0 < value < 1):
+        raise BigPCAError(f"{name}={value!r} is not valid. Give a number between 0 and 1, such as {example}.")
+
+
+def require_count(name: str, value: Any) -> None:
+    if not (is_number(value) and isinstance(value, Integral) and int(value) >= 1):
+        raise BigPCAError(f"{name}={value!r} is not valid. Give a whole number from 1.")
+
+
+def scaled_variance(result: xr.Dataset) -> xr.Variable:
+    """Each feature's variance as the PCA saw it."""
+    return result.feature_variance.variable / result.scale.variable**2
+
+
+def vectors(result: xr.Dataset, name: str = "components") -> Array:
+    """As columns, over the flattened features, with zeros for those that are masked."""
+    values = result[name].transpose(*result.center.dims, "component").values
+    return np.nan_to_num(values.reshape(-1, result.sizes["component"]))
+
+
+def rank(result: xr.Dataset) -> int:
+    """The most components that can have any variance."""
+    centred, variance = option(result, "center"), result.feature_variance.values
+    live = int((variance > 0).sum() if centred else (variance >= 0).sum())
+    return min(live, result.attrs.get("n_observations", live + 1) - centred)
+
+
+def noise_floor(result: xr.Dataset) -> float:
+    """The variance that rounding alone could give a component."""
+    single = "scores" in result and result.scores.dtype == np.float32
+    resolution = float(np.finfo(np.float32).eps) if single else _RESOLUTION
+    floor = resolution**2 * (
+        float(result.total_variance) + np.nanmax((result.center.values / result.scale.values) ** 2)
+    )
+    return floor * max(1, result.center.size / result.attrs.get("n_observations", np.inf))
+
+
+def is_null(result: xr.Dataset) -> Array:
+    """Flags the components that are zero to the precision of the data, or of the solver."""
+    lost = result.relative_error.values >= 1 if "relative_error" in result else False
+    return (result.explained_variance.values <= noise_floor(result)) | lost
+
+
+def unexplained(result: xr.Dataset) -> float:
+    """The variance outside an unrotated result's components."""
+    total = float(result.total_variance)
+    rest = total - float(result.explained_variance.sum())
+    return rest if rest > _WHOLE * total and result.sizes["component"] < rank(result) else 0.0
+
+
+def leading(result: xr.Dataset, n_components: int | None) -> xr.Dataset:
+    """The first components: by default, all that have any variance."""
+    usable = np.flatnonzero(~is_null(result))
+    if n_components is not None:
+        require_count("n_components", n_components)
+    if (n_components or 1) > len(usable):
+        raise BigPCAError(
+            f"n_components={n_components or 1} is too many: the result has {counted(len(usable), 'component')} with "
+            "any variance. Ask for fewer, or fit more."
+        )
+    chosen = usable[:n_components]
+    return result.isel(component=slice(len(chosen)) if chosen[-1] == len(chosen) - 1 else chosen)
+
+
+def selected(result: xr.Dataset, components: Any) -> xr.Dataset:
+    """Components by their numbers, in the order given."""
+    numbers, known = np.atleast_1d(components), result.component.values
+    if numbers.dtype.kind not in "iu" or not np.isin(numbers, known).all():
+        raise BigPCAError(
+            f"The result has no component {components!r}. Give numbers among {listing(known)}, or fit more."
+        )
+    return result.sel(component=numbers)
+
+
+def feature_names(result: xr.Dataset, positions: Array) -> Array:
+    """The labels at some flat positions. A field's cells are named by all their coordinates."""
+    center = result.center
+    if center.ndim == 1:
+        index = center.indexes.get(center.dims[0], pd.RangeIndex(center.size))
+        return index.to_flat_index().to_numpy()[positions]
+    labels = Labels("", {str(dim): size for dim, size in center.sizes.items()}, center.coords.to_dataset())
+    unique, back = np.unique(positions, return_inverse=True)
+    return np.array([labels.feature_name(position) for position in unique], object)[back].reshape(positions.shape)
+
+
+def extended(dataset: xr.Dataset, variables: Mapping[str, Any]) -> xr.Dataset:
+    """With more variables. A coordinate that has one of their names gets an underscore."""
+    for name in variables:
+        if name in dataset.coords and dataset[name].dims != (name,):
+            dataset = dataset.rename({name: free_name(name, dataset)})
+    return dataset.assign(variables)

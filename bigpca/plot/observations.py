@@ -1,0 +1,153 @@
+"""The observations on two components."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.patches import Ellipse
+
+from bigpca import analysis
+from bigpca.analysis import facts
+from bigpca.analysis.covariates import observation_labels, one_column
+from bigpca.blocks import Array
+from bigpca.errors import BigPCAError
+from bigpca.plot.canvas import GREY, RED, axes, axis_titles, literal, plane
+from bigpca.plot.features import draw_arrows, longest
+from bigpca.plot.naming import name_points
+from bigpca.plot.points import MOST_SHAPES, Aspect, draw_points
+
+_NAMED_BY_DEFAULT, _MOST_NAMES = 25, 200
+_MOST_AVOIDED = 300
+_TO_SCALE = 3  # Where one spread is so many times the other, equal units would leave a sliver.
+
+
+def scores(
+    result: xr.Dataset,
+    components: Any = (1, 2),
+    color: Any = None,
+    shape: Any = None,
+    *,
+    ellipse: float | None = 0.95,
+    names: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Scores on two components, or on one along the observations. Past 20,000, their density.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+    components : pair of int, or int
+    color, shape : optional
+        The name of an annotation, or a value for each observation. A density shows no shapes.
+    ellipse : float or None
+        Outline where this share of normally distributed observations would lie, if the PCA is centred.
+    names : bool, int or str, optional
+        Name all the observations, none, or so many of the furthest out; or write this annotation instead.
+        By default, up to 25 are all named.
+    ax : matplotlib.axes.Axes, optional
+    """
+    result = facts.fitted(result, "scores")
+    if np.size(components) == 1:
+        return _series(facts.selected(result, components), color, shape, ax)
+    pair, ax, points = _scatter(result, components, color, shape, ax)
+    if ellipse and facts.option(result, "center"):
+        ax.add_patch(_ellipse(pair, 0.95 if ellipse is True else ellipse))
+        ax.autoscale_view()
+    name_points(ax, *_named(pair, points, names), avoid=points[:_MOST_AVOIDED])
+    return ax
+
+
+def biplot(
+    result: xr.Dataset,
+    components: Any = (1, 2),
+    color: Any = None,
+    shape: Any = None,
+    *,
+    n_features: int = 10,
+    names: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The plot of :func:`scores`, with arrows for the ``n_features`` longest loadings, on the top axis's scale."""
+    pair, ax, points = _scatter(facts.fitted(result, "scores"), components, color, shape, ax)
+    tips, features = longest(pair, analysis.loadings(pair), n_features)
+    reach = np.quantile(np.abs(points[:: 1 + len(points) // 10**5]), 0.99, axis=0)
+    reach = np.maximum(reach, reach.max() / 2) if ax.get_aspect() == 1 else reach
+    stretch = 0.9 / max((np.abs(tips) / np.where(reach, reach, np.inf)).max(), np.finfo(float).tiny)
+    ink = RED if color is None else "#1c1c1c"  # Red would pass for a level.
+    draw_arrows(ax, tips * stretch, ink)
+    ax.update_datalim(1.3 * stretch * tips)
+    ax.autoscale_view()
+    top = ax.secondary_xaxis("top", (lambda x: x / stretch, lambda x: x * stretch))  # type: ignore[operator]
+    top.set_xlabel("Loading", color=ink)
+    top.tick_params(colors=ink)
+    spots, observations = _named(pair, points, names)
+    colors = [ink] * len(tips) + [GREY] * len(spots)
+    shafts = np.concatenate([tips * stretch * part for part in np.linspace(0.2, 0.95, 8)])
+    avoid = np.vstack([shafts, points[:_MOST_AVOIDED]])
+    name_points(ax, np.vstack([tips * stretch, spots]), [*features, *observations], colors, avoid)
+    return ax
+
+
+def _aspects(result: xr.Dataset, color: Any, shape: Any) -> tuple[Aspect | None, Aspect | None]:
+    return (
+        None if color is None else Aspect.of(result, color, "color="),
+        None if shape is None else Aspect.of(result, shape, "shape=", MOST_SHAPES),
+    )
+
+
+def _scatter(result: xr.Dataset, components: Any, color: Any, shape: Any, ax: Axes | None) -> tuple[Any, Axes, Array]:
+    observation_labels(result)
+    aspects = _aspects(result, color, shape)
+    pair, ax = plane(result, components, ax, (6.4 if color is None and shape is None else 7.4, 5.2))
+    points = pair.scores.transpose(..., "component").values
+    draw_points(ax, points[:, 0], points[:, 1], *aspects)
+    variances = pair.explained_variance.values
+    if variances.max() < _TO_SCALE**2 * variances.min():
+        ax.set_aspect("equal", "datalim")
+    return pair, ax, points
+
+
+def _series(single: xr.Dataset, color: Any, shape: Any, ax: Axes | None) -> Axes:
+    dim, aspects = observation_labels(single).observation_dim, _aspects(single, color, shape)
+    ax, y = axes(ax, (7.4, 3.2)), single.scores.values.ravel()
+    ordered = dim in single.indexes and single[dim].dtype.kind in "Mfiu"
+    along = Aspect.of(single, dim, "scores") if ordered else Aspect("Observation number", np.arange(len(y)), None)
+    ax.axhline(0, color="#e2e2e2", linewidth=0.8, zorder=0)
+    if ordered and len(y) <= 5000 and single.indexes[dim].is_monotonic_increasing:
+        ax.plot(along.values, y, color=GREY, linewidth=0.8, zorder=1)
+    known = ~np.isnan(along.values)
+    draw_points(ax, along.values[known], y[known], *(a and a._replace(values=a.values[known]) for a in aspects))
+    if along.is_date:
+        ax.xaxis_date()
+    ax.set(xlabel=literal(along.name), ylabel=axis_titles(single)[0])
+    return ax
+
+
+def _ellipse(pair: xr.Dataset, share: float) -> Ellipse:
+    """``y1² / λ1 + y2² / λ2`` equals the quantile of chi-square; after promax, it is tilted."""
+    facts.require_share("ellipse", share, 0.95)
+    variances, angle = pair.explained_variance.values, 0.0
+    if "component_correlation" in pair:
+        correlation = pair.component_correlation.sel(other_component=pair.component.values).values
+        variances, turn = np.linalg.eigh(correlation * np.outer(variances, variances) ** 0.5)
+        angle = np.degrees(np.arctan2(turn[1, 0], turn[0, 0]))
+    width, height = 2 * np.sqrt(-2 * np.log1p(-share) * variances)
+    return Ellipse((0, 0), width, height, angle=angle, fill=False, color=GREY, linewidth=0.8, linestyle="--", zorder=3)
+
+
+def _named(pair: xr.Dataset, points: Array, names: Any) -> tuple[Array, list[Any]]:
+    """The points to name, furthest out first, and their names."""
+    dim, n = observation_labels(pair).observation_dim, len(points)
+    if names is None:
+        names = n <= _NAMED_BY_DEFAULT and dim in pair.indexes and not isinstance(pair.indexes[dim], pd.RangeIndex)
+    if not isinstance(names, str | int | np.integer) or (not isinstance(names, str) and names < 0):
+        raise BigPCAError(f"names={names!r} is not valid. Give True, False, a count, or the name of an annotation.")
+    if not (count := min(n, _MOST_NAMES, n if names is True or isinstance(names, str) else int(names))):
+        return points[:0], []
+    distances = points**2 @ np.where(facts.is_null(pair), 0, 1 / np.maximum(pair.explained_variance.values, 1e-300))
+    rows = np.argpartition(-distances, count - 1)[:count]
+    rows = rows[np.argsort(-distances[rows], kind="stable")]
+    written = one_column(pair, names, "names=")[1].iloc if isinstance(names, str) else pair[dim].to_index()
+    return points[rows], list(written[rows])

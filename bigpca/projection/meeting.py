@@ -1,0 +1,104 @@
+"""The start of every call that takes both a result and data: open the data, match its features, replay the steps."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bigpca.blocks import Array
+from bigpca.errors import BigPCAError, counted, listing
+from bigpca.matrix import POSITIONS, Matrix
+from bigpca.matrix.subset import positions_of
+from bigpca.options import Options
+from bigpca.passes import Session, check_gaps, moments_of
+from bigpca.passes.opening import annotated_matrix, is_list, open_data
+from bigpca.paths import without_secrets
+from bigpca.projection.matching import match
+from bigpca.projection.replaying import ABSENT, Fit, needed_features, replayed
+from bigpca.result import check_result
+from bigpca.result.labelling import WEIGHTS
+from bigpca.result.steps import Replay, stored_steps
+from bigpca.steps.chain import GapError
+
+
+class Meeting(NamedTuple):
+    """The data after the steps, with the fit's row for each of its features. It had ``found`` of those ``needed``."""
+
+    session: Session
+    matrix: Matrix
+    fit: Fit
+    found: int
+    needed: int
+
+
+@contextmanager
+def meeting(
+    result: xr.Dataset,
+    data: Any,
+    reading: dict[str, Any],
+    absent: str = "raise",
+    fitted_only: bool = False,
+    **output: Any,
+) -> Iterator[Meeting]:
+    """``reading`` has those arguments of :func:`bigpca.project` that say how to read the data."""
+    check_result(result, "components", "center", "scale")
+    if absent not in ABSENT:
+        raise BigPCAError(f"absent={absent!r} is not valid. Give one of {listing(ABSENT)}.")
+    told = reading.get("observation_dim") is not None or reading.get("transpose") is not None
+    fitted_array = json.loads(result.attrs.get("options", "{}")).get("array")
+    options = Options.of_reading(reading, **output, fitted_array=fitted_array)
+    if options.features is not None:
+        raise TypeError("features= is not an argument here: the result says which features are read.")
+    replay = stored_steps(result) or Replay([], result.center, np.arange(result.center.size))
+    needed = needed_features(replay, result.center.values.ravel())
+    with without_secrets(options.storage_options), Session(options) as session:
+        source = open_data(session, _with_observation_dim(data, result))
+        axis = source.observation_axis(options.observation_dim, options.transpose) if told else None
+        usual = int(result.attrs["observation_axis"])
+        axis, places = match(replay.inputs, usual, source, 0 if is_list(data) else axis, needed, absent)
+        given, present = annotated_matrix(session, source, axis, options.observations, places >= 0), places[places >= 0]
+        given = given.narrowed(_fitted_rows(result, given)) if fitted_only else given
+        found = int(needed[present].sum())
+        filling = absent if found < needed.sum() else "raise"
+        fit = Fit.of(result, WEIGHTS if WEIGHTS in result and filling != "lstsq" else "components")
+        try:
+            matrix, fit = replayed(session, given, present, replay, fit, filling)
+            yield Meeting(session, matrix, fit.least_squares() if filling == "lstsq" else fit, found, int(needed.sum()))
+        except GapError:
+            read = replay.applied[0].seen if replay.applied else needed
+            check_gaps(moments_of(given, session.engine), given.labels, masked=~read[present])
+            raise
+
+
+def _fitted_rows(result: xr.Dataset, matrix: Matrix) -> Array | None:
+    """A mask of the observations that were fitted, or None if the data has just those."""
+    dim, n, count = result.attrs["observation_dim"], matrix.shape[0], result.attrs.get("n_observations")
+    ours, theirs = result.indexes.get(dim), matrix.labels.coords.indexes.get(matrix.labels.observation_dim)
+    if n == count and (ours is None or theirs is None or len(ours) != count or ours.equals(theirs)):
+        return None
+    if ours is not None and theirs is None and result[dim].attrs.get(POSITIONS) == n:
+        theirs = pd.RangeIndex(n)
+    if ours is not None and theirs is not None and ours.is_unique:
+        fitted = positions_of(theirs, ours) >= 0
+        if fitted.sum() == count:
+            return fitted
+    raise BigPCAError(
+        f"The result was fitted to {counted(count or 0, 'observation')}, which cannot be told among the data's "
+        f"{n:,}. Give the data that was fitted, and name any subset of it with observations=."
+    )
+
+
+def _with_observation_dim(data: Any, result: xr.Dataset) -> Any:
+    """A single observation may come without its dimension."""
+    if isinstance(data, pd.Series):
+        return data.to_frame().T
+    dim = result.attrs["observation_dim"]
+    if isinstance(data, xr.DataArray) and data.ndim == result.center.ndim and dim not in data.dims:
+        return data.expand_dims(dim, result.attrs["observation_axis"])
+    if isinstance(data, np.ndarray) and data.ndim == result.center.ndim:
+        return np.expand_dims(data, result.attrs["observation_axis"])
+    return data
