@@ -20,6 +20,7 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 bench: $(VENV)/has-bench
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(BIN)/python benchmarks/traffic.py
+	$(BIN)/python benchmarks/analyses.py
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from bigpca.cli import main
 from bigpca.passes import copying
 from bigpca.planning import planner, route, search, sparse_route
 from bigpca.stores import compressed, shelf
@@ -17,6 +18,8 @@ settings.load_profile("quick")
 
 # Without credentials, the S3 client would ask the cloud's metadata address for some.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+os.environ["MPLBACKEND"] = "agg"
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -59,3 +62,17 @@ def via_scratch(monkeypatch, tiny_tiles, tmp_path):
 def eager_float32(monkeypatch):
     """Let small data start in float32."""
     monkeypatch.setattr(planner, "_WORTH_FLOAT32", 0)
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def command(line, status=0):
+        with pytest.raises(SystemExit) as end:
+            main(line.split())
+        printed = capsys.readouterr()
+        assert end.value.code == status, printed.err
+        return printed
+
+    return command

@@ -10,23 +10,9 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import bigpca
-from bigpca.cli import main, tables
+from bigpca.cli import tables
 from bigpca.steps import FilterCells, FilterGenes, Log, Log1p, Normalize, PearsonResiduals, RegressOut, TopVariable
 from tests.oracle import assert_pca, counts
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def command(line, status=0):
-        with pytest.raises(SystemExit) as end:
-            main(line.split())
-        printed = capsys.readouterr()
-        assert end.value.code == status, printed.err
-        return printed
-
-    return command
 
 
 @pytest.fixture
@@ -120,8 +106,25 @@ def test_maps_export_with_a_row_for_each_cell(run, rng):
 
 
 def test_demo_finds_the_groups(run, tmp_path):
-    assert "100.00% of the cells" in run("demo --cells 6000 --folder shown").out
+    assert "100.00% of the cells" in run("demo --cells 6000 --folder shown --report demo.html").out
+    assert "Outliers" in (tmp_path / "demo.html").read_text("utf-8")
     assert np.unique(bigpca.open_result(tmp_path / "shown/pcs.zarr").group).tolist() == list("ABCD")
+
+
+def test_reconstruct_streams_the_data_back(run, rng, tmp_path):
+    coords = {"time": pd.date_range("2001", periods=30), "lat": [1.0, 2, 3], "lon": [5, 6, 7, 8]}
+    cube = xr.DataArray(rng.normal(9, 2, (30, 3, 4)).astype("f4"), coords).where(lambda c: c.lon > 5)
+    bigpca.pca(cube, scale=True, out="pcs.zarr")
+    run("reconstruct pcs.zarr -o whole.zarr")
+    xr.testing.assert_allclose(whole := xr.open_zarr("whole.zarr")["values"].load(), cube)
+    printed, part = run("reconstruct pcs.zarr -o part.zarr -k 2").out, xr.open_zarr("part.zarr")["values"]
+    assert whole.dtype == np.float32 and f"square error {float(((part - cube) ** 2).mean() ** 0.5):.3g}" in printed
+    for out, message in (
+        ("part.zarr", "exists"),
+        ("pcs.zarr/x.zarr", "would change"),
+        ("x.zarr -k 99", "not available"),
+    ):
+        assert message in run(f"reconstruct pcs.zarr -o {out}", 2).err
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["fit", "--help"]])

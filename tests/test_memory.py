@@ -17,6 +17,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak 
 
 SCRIPT = """
 import re, dask.array as da, numpy as np, h5py, netCDF4, xarray as xr, anndata, scipy.sparse as sp, bigpca
+from bigpca.analysis import *
 from bigpca.steps import *
 from pathlib import Path
 
@@ -68,6 +69,10 @@ def folder(tmp_path_factory):
         ("np.ma.masked_greater(np.load('x.npy'), 2)", "pca(data, 10, memory=M)", 50),
         ("'x.h5'", "pca(data, 10, memory=M)", 80),
         ("'cube.nc'", "pca(data, 10, memory=M)", 160),
+        ("'rows.zarr'", "bigpca.correlation(data, memory=M)", 60),
+        ("pca('rows.zarr', 10)", "outliers(data, 'rows.zarr', memory=M)", 80),
+        ("pca('rows.zarr', 3)", "choose_components(data, 'parallel', 'rows.zarr', permutations=1, memory=M)", 200),
+        ("pca('rows.zarr', 300, out='all.zarr')", "associations(data, np.arange(120_000) % 9 > 3, memory=M)", 80),
     ],
 )
 def test_the_budget_holds(data, call, megabytes, folder):
@@ -101,6 +106,7 @@ def sparse_folder(tmp_path_factory):
         ("'rows.zarr'", "pca(data, 5, memory=M, steps=[TopVariable(500), PearsonResiduals()])", 100),
         ("'columns.h5ad'", "pca(data, 5, memory=M, steps=[Log1p(), TopVariable(500)], solver='tsqr')", 120),
         ("'columns.h5ad'", "pca(data, 5, memory=M)", 150),
+        ("pca('rows.zarr', 5, steps=[Log1p()])", "outliers(data, 'rows.zarr', memory=M)", 120),
         ("anndata.read_zarr('rows.zarr')", "pca([data, data], 5, memory=M, steps=[Log1p()])", 120),
         ("sp.vstack([np.ones((500, 10_000), 'f4'), sp.eye(10**6, 10_000)], 'csc')", "pca(data, 1, memory=M)", 150),
         (

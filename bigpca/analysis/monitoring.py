@@ -22,7 +22,7 @@ from bigpca.summaries import Largest
 _MOST_EXPLAINED = 200  # Observations, by each statistic.
 _ENOUGH_FOR_SPREAD, _SAMPLE = 30, 100_000
 _OFF_THE_SPAN = 1e-8  # Of the total variance. Where the fit left none, iterated components may miss so much.
-_MAD = 1.4826  # A normal standard deviation, in median absolute deviations.
+_UPPER = 0.9  # The quantile that gives the spread: near the tail that matters, and below up to a tenth of outliers.
 
 
 def outliers(
@@ -141,10 +141,10 @@ def _jackson_mudholkar(shares: Array, alpha: float) -> float:
 
 
 def _freedom_of(q: Array) -> float:
-    """Of the chi-square that Q resembles. Its cube root is nearly normal, and medians are deaf to the outliers."""
+    """Of the chi-square that Q resembles. Its cube root is nearly normal, and quantiles are deaf to the outliers."""
     roots = np.cbrt(np.random.default_rng(0).choice(q, _SAMPLE) if len(q) > _SAMPLE else q)
-    middle = np.median(roots)
-    spread = _MAD * np.median(np.abs(roots - middle))
+    middle, upper = np.quantile(roots, (0.5, _UPPER))
+    spread = (upper - middle) / scipy.special.ndtri(_UPPER)
     # The root has a variance of 2 / (9 h) about 1 - 2 / (9 h).
     return np.inf if spread == 0 else 2 / 9 * ((middle + np.hypot(middle, 2 * spread)) / (2 * spread)) ** 2
 

@@ -79,7 +79,7 @@ class Derived(Streamed):
         """The shape of the slabs of a dense source, and whether they come as a stream."""
         shape = list(self._bands.largest)
         whole_bands = shape[self._axis] * (1 if self._lazy else max(1, rows // shape[self._axis]))
-        if self.source.continuous or (self._axis == 0 and shape[0] >= rows and self.source.streams(tuple(shape))):
+        if self._axis == 0 and (self.source.continuous or (shape[0] >= rows and self.source.streams(tuple(shape)))):
             return (rows, *shape[1:]), True
         shape[self._axis] = whole_bands
         return tuple(shape), False

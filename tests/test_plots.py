@@ -1,0 +1,142 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+import xarray as xr
+from matplotlib import pyplot
+from matplotlib.text import Text
+from numpy.testing import assert_allclose
+
+import bigpca
+from bigpca import BigPCAError, analysis, plot
+from bigpca.plot import points
+
+AWKWARD = [r"$\nonsense$", "_hidden", "<b>", "=1+1", "a\nb"]
+
+
+@pytest.fixture(autouse=True)
+def _closed():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture
+def table(rng):
+    values = rng.normal(size=(40, 5)) @ rng.normal(size=(5, 5))
+    values[0] *= 30
+    return pd.DataFrame(values, [*AWKWARD, *(f"s{i}" for i in range(35))], AWKWARD)
+
+
+@pytest.fixture
+def result(table, rng):
+    sheet = pd.DataFrame(
+        {"$kind$": AWKWARD * 8, "dose": rng.random(40), "day": pd.date_range("2001", periods=40)}, table.index
+    )
+    return bigpca.pca(table, 4, metadata=sheet.mask(np.eye(40, 3, dtype=bool)), scale=True)
+
+
+def texts(ax):
+    ax.figure.canvas.draw()
+    return [text.get_text() for text in ax.figure.findobj(Text)]
+
+
+@pytest.mark.parametrize("name", plot.__all__)
+def test_each_draws_awkward_names_on_the_axes_that_it_is_given(name, result, table):
+    _, (ax, other) = pyplot.subplots(1, 2)
+    rotated = analysis.rotate(result, "promax", 3)
+    extra = {
+        "scores": {"color": "$kind$", "names": True},
+        "biplot": {"color": "day", "shape": "$kind$"},
+        "outliers": {"data": table},
+    }
+    assert getattr(plot, name)(result, ax=ax, **extra.get(name, {})) is ax
+    assert name == "outliers" or getattr(plot, name)(rotated, ax=other) is other
+    assert name in ("scree", "qq") or any(text.startswith(r"\$") for text in texts(ax))
+    assert name not in ("scores", "biplot") or "_hidden" in [text.get_text() for text in ax.get_legend().texts]
+    assert len(pyplot.get_fignums()) == 1
+
+
+def test_scores_and_their_ellipse(result):
+    ax = plot.scores(result, (3, 1), color="dose", ellipse=0.9)
+    assert_allclose(ax.collections[0].get_offsets(), result.scores.sel(component=[3, 1]))
+    assert ax.get_xlabel() == f"PC3 ({float(result.explained_variance_ratio[2]):.1%})"
+    for shown, fitted in (
+        (ax, result.sel(component=[3, 1])),
+        (plot.scores(r := analysis.rotate(result, "promax", 2), ellipse=0.9), r),
+    ):
+        edge = shown.patches[0].get_patch_transform().transform([(1, 0), (0, 1), (0.6, 0.8)])
+        assert_allclose(
+            (edge @ np.linalg.inv(np.cov(fitted.scores.T)) * edge).sum(axis=1), scipy.stats.chi2.ppf(0.9, 2)
+        )
+
+
+def test_a_legend_has_the_colours_of_its_points(result):
+    ax = plot.scores(result, color="$kind$")
+    legend = {
+        t.get_text(): h.get_color() for t, h in zip(ax.get_legend().texts, ax.get_legend().legend_handles, strict=True)
+    }
+    for row, level in ((0, "(missing)"), (1, "_hidden"), (7, "<b>")):
+        assert_allclose(ax.collections[0].get_facecolors()[row, :3], legend[level][:3])
+
+
+@pytest.mark.parametrize("color", [None, "side", "value"])
+def test_many_observations_become_a_density(color, rng):
+    x = rng.normal(size=(2 * points.MOST_MARKS, 3)) * [3, 2, 1]
+    result = bigpca.pca(x, metadata=pd.DataFrame({"side": np.where(x[:, 0] > 0, "a", "b"), "value": x[:, 0]}))
+    ax = plot.scores(result, color=color)
+    (image,), (scores, *_) = ax.images, result.scores.values.T
+    counts, *_ = np.histogram2d(result.scores[:, 1], scores, image.get_array().shape[:2])
+    assert not ax.collections and ((image.get_array()[..., 3] > 0) == (counts > 0)).mean() > 0.999
+    assert_allclose(image.get_extent()[:2], [scores.min(), scores.max()])
+
+
+def test_names_do_not_cover_each_other(rng):
+    table = (
+        pd.DataFrame(rng.normal(size=(25, 1)) + 0.3 * rng.normal(size=(25, 10)))
+        .add_prefix("feature ")
+        .add_prefix("row ", axis=0)
+    )
+    ax = plot.biplot(bigpca.pca(table))
+    ax.figure.canvas.draw()
+    boxes = [text.get_window_extent() for text in ax.texts if text.get_text()]
+    assert len(boxes) == 35 and not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+def test_values_that_are_drawn(result):
+    assert_allclose([bar.get_height() for bar in plot.scree(result).patches], 100 * result.explained_variance_ratio)
+    assert_allclose(
+        [bar.get_width() for bar in plot.loadings(result, 2).patches], np.sort(analysis.loadings(result)[1])
+    )
+    tips = [text.xy for text in plot.correlation_circle(result).texts if text.get_text()]
+    assert_allclose(np.sort(tips, axis=0), np.sort(analysis.correlations(result)[:2].T, axis=0))
+    normal, observed = plot.qq(result, 2).lines[0].get_data()
+    assert_allclose(observed, np.sort(scipy.stats.zscore(result.scores.values[:, 1])))
+    assert_allclose(normal, scipy.stats.norm.ppf((np.arange(40) + 0.5) / 40))
+    assert_allclose(plot.associations(result).images[0].get_array(), analysis.associations(result).r2)
+
+
+def test_a_field_is_a_map_with_north_at_the_top(rng):
+    coords = {"time": pd.date_range("2001", periods=30), "lon": [0, 10, 20, 30], "level": [500], "lat": [20, 10, 0]}
+    result = bigpca.pca(xr.DataArray(rng.normal(size=(30, 4, 1, 3)), coords).where(lambda c: c.lon > 0), 2)
+    drawn = plot.loadings(result).collections[0].get_array().filled(np.nan)
+    assert_allclose(drawn, analysis.loadings(result)[0].squeeze().values.T[::-1])
+    assert_allclose(plot.scores(result, 2).lines[1].get_ydata(), result.scores[:, 1])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda r: plot.scores(r, (1, 9)), "no component"),
+        (lambda r: plot.scores(r, (1, 1)), "two different"),
+        (lambda r: plot.scores(r, color="nothing"), "needs the annotation 'nothing'"),
+        (lambda r: plot.scores(r, shape="dose"), "Use color="),
+        (lambda r: plot.scores(r.drop_vars("scores")), "no scores"),
+        (lambda r: plot.outliers(r), "needs the data"),
+        (lambda r: plot.loadings(bigpca.pca(np.random.default_rng(0).random((9, 2, 2, 2)))), "Select from the result"),
+    ],
+)
+def test_refusals(call, message, result):
+    with pytest.raises(BigPCAError, match=message):
+        call(result)
