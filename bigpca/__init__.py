@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from bigpca.annotation import annotate
     from bigpca.conversion import convert
     from bigpca.covariances import correlation, covariance
+    from bigpca.estimator import PCA
     from bigpca.fit import pca, plan
+    from bigpca.imputation import impute
     from bigpca.known_matrix import from_covariance
     from bigpca.projection import project, reconstruct
     from bigpca.reporting import report
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from bigpca.statistics import moments
 
 __all__ = [
+    "PCA",
     "BigPCAError",
     "BigPCAWarning",
     "analysis",
@@ -27,6 +30,7 @@ __all__ = [
     "correlation",
     "covariance",
     "from_covariance",
+    "impute",
     "moments",
     "open_result",
     "pca",
@@ -41,7 +45,9 @@ __all__ = [
 
 # Imported on first use, so that `bigpca --help` does not wait for Dask.
 _MODULES = {
+    "PCA": "estimator",
     "annotate": "annotation",
+    "impute": "imputation",
     "convert": "conversion",
     "correlation": "covariances",
     "covariance": "covariances",

@@ -24,6 +24,8 @@ def assemble(solution: Solution, given: Matrix, prepared: Prepared, labeller: La
     result = labelled_solution(solution, prepared.matrix.labels, labeller, options, prepared.matrix.shape[0])
     result = result.assign_attrs(observation_axis=given.observations.axes[0])
     result = with_steps(result, prepared.applied, given.labels) if prepared.applied else result
+    if solution.summary is not None:
+        result.encoding["summary"] = solution.summary
     result.encoding["inputs"] = tuple(map(str, given.paths))  # So that saving the result will not replace it.
     return result
 
@@ -33,7 +35,9 @@ def _before_clipping(features: Features, clip: Applied) -> Features:
     fitted = {name: array[clip.kept] for name, array in clip.features.items()}
     scale = fitted["scale"]
     return features._replace(
-        center=offset(fitted) + features.center * scale, scale=scale, variance=features.variance * scale**2
+        center=offset(fitted) + features.center * scale,
+        scale=scale * features.scale,
+        variance=features.variance * scale**2,
     )
 
 

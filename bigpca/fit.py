@@ -12,7 +12,6 @@ import xarray as xr
 
 from bigpca.assembly import assemble
 from bigpca.engine import blas_threads_for
-from bigpca.matrix import Matrix
 from bigpca.options import Options
 from bigpca.passes import (
     Reader,
@@ -24,7 +23,9 @@ from bigpca.passes import (
     solve,
     steps_of,
 )
+from bigpca.passes.missing import Settled, settle
 from bigpca.passes.resuming import open_checkpoint
+from bigpca.passes.unknown_entries import plan_unknown, solve_unknown
 from bigpca.paths import PathLike, StorageOptions, without_secrets
 from bigpca.planning import Plan, Planner
 from bigpca.result import Labeller, check_output, open_scores, writing
@@ -33,24 +34,35 @@ from bigpca.result.storage import ResultWriter
 from bigpca.steps import Step
 from bigpca.steps.chain import GapError
 
+_GAPS = {
+    "drop": "Leave out the observations with gaps",
+    "drop_features": "Leave out the features with gaps",
+    "mean": "Fill gaps with the features' means",
+    "impute": "Impute gaps, in some tens of rounds, each a fit, which read the data again unless it is kept",
+}
+
 
 def pca(
     data: Any,
     n_components: int | float | None = None,
     *,
     center: bool = True,
-    scale: bool = False,
+    scale: bool | str = False,
     ddof: float = 1,
     steps: Sequence[Step] = (),
     clip: float | None = None,
-    observation_dim: str | int | None = None,
+    observation_dim: str | int | Sequence[str] | None = None,
     transpose: bool = False,
-    array: str | None = None,
+    array: str | Sequence[str] | None = None,
     header: bool | None = None,
     row_names: bool | None = None,
     observations: Any = None,
     features: Any = None,
     metadata: Any = None,
+    weights: Any = None,
+    feature_weights: Any = None,
+    missing: str = "raise",
+    unstored: str = "zero",
     allow_holes: bool = False,
     solver: str = "auto",
     tol: float = 1e-6,
@@ -71,31 +83,41 @@ def pca(
     ----------
     data : path, AnnData, DataArray, Dataset, DataFrame, NumPy, SciPy sparse, Dask or Zarr array, or a list
         A path may name a Zarr store (or a zip of one), a 10x folder, or an ``.h5ad``, 10x HDF5, Matrix Market, netCDF,
-        HDF5, ``.npy``, CSV or TSV file. A list, or a dict by name, is stacked, with its features matched by name.
+        HDF5, ``.npy``, CSV, TSV, Excel, Parquet, GCT, GEO or PLINK file. A list, a dict by name, or a pattern with
+        ``*`` is stacked, with its features matched by name.
     n_components : int, float or None
         A count, a share of the variance between 0 and 1, or None for all.
     center : bool
         Subtract each feature's mean. Without it, this is a truncated SVD.
-    scale : bool
-        Divide each feature by its standard deviation, for the PCA of the correlations.
+    scale : bool or "binomial"
+        Divide each feature by its standard deviation, for the PCA of the correlations; or allele counts by
+        ``sqrt(2 f (1 - f))``, for the allele frequency ``f``.
     ddof : float
         Variances divide by ``n - ddof``.
     steps : list of Step
         Preprocessing from :mod:`bigpca.steps`, in order, before centring and scaling.
     clip : float, optional
         Bound the centred and scaled values on both sides. They are then centred again, as in scanpy.
-    observation_dim : str or int, optional
-        The dimension, or axis number, of the observations; by default the first. All others are features.
+    observation_dim : str, int or list of str, optional
+        The observations' dimensions, or axis number; by default the first. All others are features.
     transpose : bool
         The table has features as rows, as gene-expression tables do.
-    array : str, optional
-        Which array to use, where a store, file or dataset holds several. In AnnData: a layer, or ``"raw"``.
+    array : str or list of str, optional
+        Which array of a store or file, or which sheet; in AnnData, a layer or ``"raw"``. Several variables are fitted
+        together, as all those of a ``Dataset`` are by default.
     header, row_names : bool, optional
         Whether a text table's first row and first column are names. By default, the file shows it.
     observations, features : optional
         A subset: names, a boolean mask, or the name of a boolean annotation. It keeps the data's order.
     metadata : path or DataFrame, optional
         A sample sheet, whose rows are joined to the observations by name.
+    weights, feature_weights : optional
+        They weigh squares. Give an array, a Series or DataArray with the data's labels, or the name of an annotation;
+        for features also ``"coslat"``. Observations of weight zero are left out.
+    missing : {"raise", "drop", "drop_features", "mean", "impute"}
+        What to do with NaN, before any step. ``"impute"`` is regularised iterative PCA with ``n_components``.
+    unstored : {"zero", "missing"}
+        What a sparse matrix's other entries are. ``"missing"`` needs ``missing="impute"``.
     allow_holes : bool
         Read every absent Zarr chunk as the fill value, even where the other chunks suggest that it was lost.
     solver : {"auto", "gram", "tsqr", "krylov"}
@@ -165,14 +187,21 @@ def make_plan(data: Any, options: Options) -> Plan:
         matrix = open_matrix(session, data)
         if options.out_path is not None:
             check_output(options.out_path, options.overwrite, matrix.paths)
-        prepared = prepare(session, matrix, steps)
-        planner = Planner(prepared.matrix, options, session.engine.resources)
+        prepared = prepare(session, settle(session, matrix, bool(steps)).filled, steps)
+        unknown = options.unstored == "missing"
+        planner = Planner(
+            prepared.matrix, replace(options, solver="krylov") if unknown else options, session.engine.resources
+        )
         plan = planner.first(planner.methods())
+        if unknown:
+            scores, route = plan_unknown(session, matrix)
+            plan = replace(plan, scores=scores, route=route, peak=route.peak, reason="after the last round of imputing")
+    counts_gaps = options.missing != "raise"
     return replace(
         plan,
-        reads=prepared.reads + (0 if prepared.copied else plan.reads),
-        peak=max(plan.peak, prepared.peak),
-        steps=tuple(map(str, steps)),
+        reads=counts_gaps + prepared.reads + (0 if prepared.copied else plan.reads),
+        peak=max(plan.peak, session.peak),
+        steps=(*([_GAPS[options.missing]] if counts_gaps else []), *map(str, steps)),
         input_shape=matrix.shape,
         matrix_bytes=matrix.store.nbytes,
         sparse=bool(matrix.sparsity),
@@ -187,11 +216,14 @@ def fit(data: Any, options: Options) -> xr.Dataset:
             engine.check_seen([] if writer is None else [writer.folder.parent])
             if options.checkpoint is not None:
                 engine.checkpoint = open_checkpoint(matrix, session.tokens, steps, options)
+            settled = settle(session, matrix, bool(steps))
             try:
-                result = _fit(session, matrix, steps, writer)
+                result = _fit(session, settled, steps, writer)
             except GapError:  # Steps take no NaN. Either this names it, or only masked features have any.
-                masked = check_gaps(moments_of(matrix, engine), matrix.labels)
-                result = _fit(session, matrix.narrowed(features=~masked), steps, writer)
+                whole = settled.given.narrowed(
+                    features=~check_gaps(moments_of(settled.filled, engine), settled.given.labels)
+                )
+                result = _fit(session, Settled(whole, whole), steps, writer)
             if writer is not None:
                 writer.write(result)
         if engine.checkpoint is not None:
@@ -201,10 +233,18 @@ def fit(data: Any, options: Options) -> xr.Dataset:
         return result.assign(scores=open_scores(out)) if out and options.scores and "scores" not in result else result
 
 
-def _fit(session: Session, given: Matrix, steps: Sequence[Step], writer: ResultWriter | None) -> xr.Dataset:
-    prepared = prepare(session, given, steps)
-    matrix, labeller = prepared.matrix, Labeller(prepared.matrix.labels, reserved_names(prepared.applied))
-    planner = Planner(matrix, session.options, session.engine.resources)
-    with Reader(matrix, session.engine) as reader, blas_threads_for(math.prod(matrix.shape)):
-        solution = solve(reader, planner, None if writer is None else partial(writer.scores, labeller.observation_dim))
-    return assemble(solution, given, prepared, labeller, session.options)
+def _fit(session: Session, settled: Settled, steps: Sequence[Step], writer: ResultWriter | None) -> xr.Dataset:
+    given, filled, model, census = settled
+    prepared = prepare(session, filled, steps)
+    matrix, labeller = (
+        prepared.matrix,
+        Labeller(prepared.matrix.labels, reserved_names(prepared.applied, bool(model or census))),
+    )
+    store = None if writer is None else partial(writer.scores, labeller.observation_dim)
+    if census is not None:
+        model, solution = solve_unknown(session, matrix, census, store)
+    else:
+        with Reader(matrix, session.engine) as reader, blas_threads_for(math.prod(matrix.shape)):
+            solution = solve(reader, Planner(matrix, session.options, session.engine.resources), store)
+    applied = [*([] if model is None else [model.record()]), *prepared.applied]
+    return assemble(solution, given, prepared._replace(applied=applied), labeller, session.options)

@@ -13,6 +13,8 @@ from bigpca.errors import BigPCAError, listing
 from bigpca.paths import PathLike, StorageOptions, as_path
 
 SOLVERS = ("auto", "gram", "tsqr", "krylov")
+MISSING = ("raise", "drop", "drop_features", "mean", "impute")
+BINOMIAL = "binomial"
 _READING = (
     *("observation_dim", "transpose", "array", "header", "row_names", "observations", "features", "metadata"),
     *("allow_holes", "memory", "progress", "storage_options"),
@@ -25,18 +27,22 @@ class Options:
 
     n_components: int | float | None = None
     center: bool = True
-    scale: bool = False
+    scale: bool | str = False
     ddof: float = 1
     steps: Any = ()
     clip: float | None = None
-    observation_dim: str | int | None = None
+    observation_dim: Any = None
     transpose: bool = False
-    array: str | None = None
+    array: Any = None
     header: bool | None = None
     row_names: bool | None = None
     observations: Any = None
     features: Any = None
     metadata: Any = None
+    weights: Any = None
+    feature_weights: Any = None
+    missing: str = "raise"
+    unstored: str = "zero"
     allow_holes: bool = False
     solver: str = "auto"
     tol: float = 1e-6
@@ -49,7 +55,9 @@ class Options:
     progress: bool | None = None
     storage_options: StorageOptions = field(default=None, repr=False)
     at_most: int | None = None  # Bounds "all components", for the command line's default.
-    fitted_array: str | None = None  # Unless told, `project` reads the same matrix of an AnnData as the fit did.
+    fitted_array: Any = None  # Unless told, `project` reads the same matrix of an AnnData as the fit did.
+    lazy: bool = False  # Projected scores are left lazy, for the estimator's Dask input.
+    keeps_summary: bool = False  # A small factor is kept with the solution, for `partial_fit` to go on from.
     samples_are_fewer: bool = False  # Unless told, a table's shorter side is its observations; for `--recipe bulk`.
 
     def __post_init__(self) -> None:
@@ -58,9 +66,17 @@ class Options:
             self._refuse(
                 "n_components", "a whole number from 1, a share of the variance between 0 and 1, or None for all"
             )
-        for name in ("center", "scale", "transpose", "scores", "overwrite", "allow_holes"):
+        for name in ("center", "transpose", "scores", "overwrite", "allow_holes"):
             if not isinstance(getattr(self, name), bool | np.bool_):
                 self._refuse(name, "True or False")
+        if not (isinstance(self.scale, bool | np.bool_) or (isinstance(self.scale, str) and self.scale == BINOMIAL)):
+            self._refuse("scale", f"True, False, or {BINOMIAL!r} for genotypes")
+        if self.scale == BINOMIAL and self.clip is not None:
+            self._refuse("clip", f"None with scale={BINOMIAL!r}")
+        if not isinstance(self.missing, str) or self.missing not in MISSING:
+            self._refuse("missing", f"one of {listing(MISSING)}")
+        if self.unstored not in ("zero", "missing") or (self.unstored == "missing" and self.missing != "impute"):
+            self._refuse("unstored", '"zero", or "missing" together with missing="impute"')
         for name in ("header", "row_names"):
             if not isinstance(getattr(self, name), bool | None):
                 self._refuse(name, "True, False, or None to work it out from the file")
@@ -118,17 +134,21 @@ class Options:
         return {name: getattr(self, name) for name in _READING if name not in known}
 
     def recorded(self) -> dict[str, Any]:
-        """The options that shaped a result, as plain JSON."""
+        """The options that shaped a result, as plain JSON. Weights are among its coordinates."""
+        later = {name: getattr(self, name) for name in ("weights", "feature_weights", "missing", "unstored")}
+        later = {name: value if isinstance(value, str | None) else True for name, value in later.items()}
         return {
             "n_components": self.count or self.share,
             "center": bool(self.center),
-            "scale": bool(self.scale),
+            "scale": BINOMIAL if self.scale == BINOMIAL else bool(self.scale),
             "ddof": int(self.ddof) if self.ddof == int(self.ddof) else float(self.ddof),
             "solver": self.solver,
             "tol": float(self.tol),
             "clip": None if self.clip is None else float(self.clip),
             "seed": int(self.seed),
-            "array": None if self.array is None else str(self.array),
+            "array": self.array
+            and (list(map(str, self.array)) if isinstance(self.array, list | tuple) else str(self.array)),
+            **{name: value for name, value in later.items() if value not in (None, "raise", "zero")},
         }
 
     def _refuse(self, name: str, wanted: str) -> None:

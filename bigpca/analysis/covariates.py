@@ -161,7 +161,7 @@ def _sums(columns: list[Array], levels: list[int], origin: Array, crossed: bool,
     totals: list[list[Any]] = [[0, 0, 0, 0] for _ in columns]
     for where, scores in tiles:
         kernels.subtract_center(scores, origin)
-        whole = kernels.column_sums(scores, 0 * origin)[None], _squares(scores, crossed)
+        whole = kernels.column_sums(scores, 0 * origin, kernels.UNWEIGHTED)[None], _squares(scores, crossed)
         for total, column, count in zip(totals, columns, levels, strict=True):
             values, numeric = column[where], column.dtype.kind == "f"
             known = ~np.isnan(values) if numeric else values >= 0

@@ -1,6 +1,5 @@
 """What analyses ask of a result, and the refusal where it cannot say."""
 
-import json
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
@@ -14,7 +13,7 @@ from bigpca.errors import BigPCAError, counted, listing
 from bigpca.matrix import Labels
 from bigpca.matrix.annotations import free_name
 from bigpca.options import is_number
-from bigpca.result.labelling import WEIGHTS, with_components
+from bigpca.result.labelling import WEIGHTS, recorded_options, with_components
 
 _RESOLUTION = 300 * float(np.finfo(np.float64).eps)
 _WHOLE = 1e-9  # A smaller share of the variance counts as none.
@@ -26,7 +25,7 @@ def fitted(result: Any, *variables: str) -> xr.Dataset:
 
 
 def option(result: xr.Dataset, name: str) -> Any:
-    return json.loads(result.attrs["options"])[name]
+    return recorded_options(result)[name]
 
 
 def n_observations(result: xr.Dataset) -> int:

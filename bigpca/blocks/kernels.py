@@ -7,6 +7,7 @@ import numpy as np
 from bigpca.blocks import Array
 from bigpca.blocks.compiling import Kernel, compiled
 
+UNWEIGHTED = np.empty(0)  # In place of a weight for each row.
 NO_GAP = 2**53  # Later than any row, and exact as a float64.
 
 
@@ -16,23 +17,28 @@ def _compiled(arguments: str) -> Callable[[Kernel], Kernel]:
     return lambda function: compiled(function, signatures)
 
 
-@_compiled("real[:, ::1], f8[::1]")
-def column_sums(tile: Array, origin: Array) -> Array:
-    """Column sums of ``tile - origin``, in float64."""
+@_compiled("real[:, ::1], f8[::1], f8[::1]")
+def column_sums(tile: Array, origin: Array, weights: Array) -> Array:
+    """Weighted column sums of ``tile - origin``, in float64."""
     sums = np.zeros(tile.shape[1])
     for i in range(tile.shape[0]):
+        weight = weights[i] if len(weights) else 1.0
         for j in range(tile.shape[1]):
-            sums[j] += tile[i, j] - origin[j]
+            sums[j] += (tile[i, j] - origin[j]) * weight
     return sums
 
 
-@_compiled("real[:, ::1], f8[::1], f8[::1]")
-def center_columns(tile: Array, origin: Array, shift: Array) -> Array:
-    """Subtract ``origin``, then ``shift``, in place, rounding once. Returns the columns' sums of squares."""
+@_compiled("real[:, ::1], f8[::1], f8[::1], f8[::1]")
+def center_columns(tile: Array, origin: Array, shift: Array, weights: Array) -> Array:
+    """Subtract ``origin``, then ``shift``, and multiply by the weights' roots, in place, rounding once.
+
+    Returns the columns' sums of squares.
+    """
     squares = np.zeros(tile.shape[1])
     for i in range(tile.shape[0]):
+        root = np.sqrt(weights[i]) if len(weights) else 1.0
         for j in range(tile.shape[1]):
-            deviation = (tile[i, j] - origin[j]) - shift[j]
+            deviation = ((tile[i, j] - origin[j]) - shift[j]) * root
             squares[j] += deviation * deviation
             tile[i, j] = deviation
     return squares

@@ -137,23 +137,26 @@ def _fullest(tile: Sparse, most: int) -> Array:
     return np.isin(np.arange(tile.width), np.lexsort((-counts, ~steady))[: -(-number // lane) * lane])
 
 
-def sparse_cross_product(tiles: Iterable[Sparse], size: int, most_full: int) -> tuple[Array, Array]:
-    """The cross product of rows less an origin, as a Fortran-ordered lower triangle, and that origin.
+def sparse_cross_product(tiles: Iterable[tuple[Sparse, Array]], size: int, most_full: int) -> tuple[Array, Array]:
+    """The cross product of weighted rows less an origin, as a Fortran-ordered lower triangle, and that origin.
 
     The columns that are fullest in the first tile go through BLAS, less their mean there. The others
     are mostly zero, so their squares cannot dwarf their variance.
     """
     total, origin, splitter = np.zeros((size, size), order="F"), np.zeros(size), None
-    for tile in tiles:
+    for tile, weights in tiles:
         if splitter is None:
             splitter = Splitter(_fullest(tile, most_full))
             full = splitter.full.chosen
             origin[full] = tile.column_sums()[full] / len(tile)
             corner, sides = np.zeros((len(full),) * 2, order="F"), TransposedSum(size, len(full), np.float64)
-        light, pieces = splitter(tile)
-        sparse_kernels.add_pairs(*light.arrays, total.T)
+        (light, pieces), roots = splitter(tile), np.sqrt(weights)
+        sparse_kernels.add_pairs(*(light.scaled(roots) if len(roots) else light).arrays, total.T)
         for dense, rest in pieces if len(full) else ():
             dense -= origin[full]
+            if len(roots):
+                own, roots = np.split(roots, [len(dense)])
+                dense, rest = dense * own[:, None], rest.scaled(own)
             lapack.cross_product(dense, corner, add=True)
             sides.add(rest, dense)
     if splitter is not None:

@@ -112,10 +112,16 @@ def column_sums(indices: Array, data: Array, width: int) -> Array:
 
 
 @compiled
-def absorb(indptr: Array, indices: Array, data: Array, groups: Array, state: Array) -> None:
-    """Welford's update of each group's and column's count, first value, mean less that, and squared deviations."""
+def absorb(
+    indptr: Array, indices: Array, data: Array, groups: Array, weights: Array, state: Array, totals: Array
+) -> None:
+    """Welford's update of each group's and column's weight, first value, mean less that, and squared deviations.
+
+    The groups' ``totals`` are summed in the same order, so that a full column has exactly its group's.
+    """
     for i in range(len(groups)):
-        columns = state[groups[i]]
+        columns, weight = state[groups[i]], weights[i] if len(weights) else 1.0
+        totals[groups[i]] += weight
         for e in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
             j, value = indices[e], np.float64(data[e])
             count, mean = columns[j, 0], columns[j, 2]
@@ -123,9 +129,9 @@ def absorb(indptr: Array, indices: Array, data: Array, groups: Array, state: Arr
                 columns[j, 1] = value
             value -= columns[j, 1]
             step = value - mean
-            mean += step / (count + 1)
-            columns[j, 0], columns[j, 2] = count + 1, mean
-            columns[j, 3] += step * (value - mean)
+            mean += step * weight / (count + weight)
+            columns[j, 0], columns[j, 2] = count + weight, mean
+            columns[j, 3] += step * weight * (value - mean)
 
 
 @compiled

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial, reduce
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -86,15 +87,27 @@ class Engine:
     def bar(self, label: str | None, boxes: Sequence[Box]) -> Iterator[Callable[[int], None] | None]:
         """Gives a function that takes the elements done, if a bar is shown."""
         total = sum(map(_size, boxes)) if label else 0
-        wanted = total >= _LONG_WORK if self.progress is None else self.progress
-        console = Console(stderr=True) if wanted and label else None
-        if console is None or not (self.progress or console.is_terminal or console.is_jupyter):
+        if (console := self._console(total >= _LONG_WORK) if label else None) is None:
             yield None
             return
         with Progress(console=console, redirect_stdout=False) as bar:
             task = bar.add_task(f"{label:<12}", total=total)
             yield lambda size: bar.advance(task, size)
             bar.update(task, completed=total)
+
+    @contextmanager
+    def rounds(self, label: str) -> Iterator[Callable[[float], None]]:
+        """For a loop of unknown length. Gives a function that takes each round's change."""
+        if (console := self._console(long=True)) is None:
+            yield lambda change: None
+            return
+        numbers = count(1)
+        with console.status(label) as status:
+            yield lambda change: status.update(f"{label}: round {next(numbers)}, change {change:.0e}")
+
+    def _console(self, long: bool) -> Console | None:
+        console = Console(stderr=True) if (long if self.progress is None else self.progress) else None
+        return console if console and (self.progress or console.is_terminal or console.is_jupyter) else None
 
 
 def _size(box: Box) -> int:

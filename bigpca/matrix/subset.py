@@ -18,13 +18,13 @@ def subset_mask(subset: Any, argument: str, sizes: Mapping[str, int], coords: xr
     if isinstance(subset, str):
         subset = _annotation(subset, argument, sizes, coords)
     if isinstance(subset, pd.Series) and pd.api.types.is_bool_dtype(subset) and len(sizes) == 1:
-        subset = _series_mask(subset, next(iter(sizes)), coords)
+        subset = by_label(subset, subset.to_numpy(bool, na_value=False), next(iter(sizes)), coords)
     listed = isinstance(subset, list | set | frozenset) and len(sizes) == 1
     values = pd.Index(list(subset), tupleize_cols=False).to_numpy() if listed else np.asarray(subset)
     if values.dtype != bool:
         mask = _named(values, argument, sizes, coords)
     elif isinstance(subset, xr.DataArray) and set(subset.dims) <= set(sizes):
-        mask = _aligned(subset, argument, sizes, coords)
+        mask = aligned(subset, argument, sizes, coords)
     else:
         mask = values
     if mask.shape != tuple(sizes.values()):
@@ -65,15 +65,14 @@ def _annotation(name: str, argument: str, sizes: Mapping[str, int], coords: xr.D
     )
 
 
-def _series_mask(series: pd.Series, dim: str, coords: xr.Dataset) -> Any:
+def by_label(series: pd.Series, values: Array, dim: str, coords: xr.Dataset) -> Any:
     """A series with labels of its own is matched by them, and one with pandas' default index by position."""
-    values = series.to_numpy(bool, na_value=False)
     if dim in coords.indexes and not isinstance(series.index, pd.RangeIndex):
         return xr.DataArray(values, {dim: series.index.to_flat_index().rename(dim)}, (dim,))
     return values
 
 
-def _aligned(mask: xr.DataArray, argument: str, sizes: Mapping[str, int], coords: xr.Dataset) -> Array:
+def aligned(mask: xr.DataArray, argument: str, sizes: Mapping[str, int], coords: xr.Dataset) -> Array:
     values = mask.variable
     for dim in map(str, mask.dims):
         ours, theirs = coords.indexes.get(dim), mask.indexes.get(dim)
@@ -81,7 +80,7 @@ def _aligned(mask: xr.DataArray, argument: str, sizes: Mapping[str, int], coords
             order = positions_of(ours, theirs) if theirs.is_unique else np.full(len(ours), -1)
             if (order < 0).any():
                 raise BigPCAError(
-                    f"The mask in {argument}= has no single entry for {listing(ours[order < 0])}. "
+                    f"{argument}= has no single entry for {listing(ours[order < 0])}. "
                     "Give it the data's labels, or pass its bare values."
                 )
             values = values.isel({dim: order})

@@ -20,7 +20,9 @@ from bigpca.planning import Plan, Planner, score_dtype
 from bigpca.planning.planner import FIRST_GUESS
 from bigpca.solvers import TSQR_64, Method, Wanted
 from bigpca.solvers.vectors import orthonormalise, signs
+from bigpca.summaries import Scatter
 
+_LARGEST_KEPT = 1000  # Features.
 # Makes the stored array, of this shape and dtype, that scores stream to.
 ScoreStore = Callable[[tuple[int, int], Any], Any]
 
@@ -34,6 +36,7 @@ class Solution(NamedTuple):
     relative_error: Array
     components: Array
     scores: Any
+    summary: Scatter | None = None
 
 
 class InaccurateError(Exception):
@@ -51,6 +54,8 @@ class Attempt:
         self.options, self.dtype = planner.options, score_dtype(planner.matrix.input_dtype)
         # An iteration's variances come from the last pass. In float32, many tiny terms beside a large one vanish.
         self.precision = "float64" if plan.method.iterates else plan.precision
+        self.scaling = Scaling.of(self.options, planner.matrix.labels)
+        self.summary: Scatter | None = None
         self.sparse = bool(planner.matrix.sparsity) and plan.route.tiler.form != "dense"
 
     def run(self, store: ScoreStore | None, start: Array | None) -> Solution:
@@ -69,17 +74,20 @@ class Attempt:
         )
         padding = (0, found.n_components - len(accuracy.squares))
         squares, error = np.pad(accuracy.squares, padding), np.pad(accuracy.relative, padding)
-        return Solution(method, found.features, squares, error, components, scores)
+        return Solution(method, found.features, squares, error, components, scores, self.summary)
 
     def _factor(self) -> Decomposition:
         solver = self.plan.method.solver
-        moments, factor = summarise(self.reader, solver.summary, Scaling.of(self.options))
-        return decompose(moments, factor, solver, self.planner.matrix, self.options)
+        moments, factor = summarise(self.reader, solver.summary, self.scaling)
+        by_rows = self.plan.route.tiler.by_rows
+        if self.options.keeps_summary and by_rows and len(factor.matrix) <= _LARGEST_KEPT:
+            self.summary = Scatter(moments, type(factor)(factor.matrix.copy("F")))
+        return decompose(moments, factor, solver, self.planner.matrix, self.options, by_rows)
 
     def _iterate(self, start: Array | None) -> Decomposition:
         """For a share of the variance, ask for twice as many components until they reach it."""
-        options, moments = self.options, summarise(self.reader)[0]
-        features = describe(moments, Scaling.of(options), self.planner.matrix)
+        options, moments = self.options, summarise(self.reader, None, self.scaling)[0]
+        features = describe(moments, self.scaling, self.planner.matrix)
         count = component_count(features, moments.n, options)
         wanted = Wanted(min(count, int(features.live.sum())), options.share and options.share * features.total)
         tried = min(wanted.most, FIRST_GUESS if start is None else start.shape[1]) if options.share else wanted.most
@@ -108,15 +116,13 @@ class Attempt:
         add_constant_features(components, solved, features)
         scorer = Scorer(components, features, self.precision, self.dtype, self.sparse)
 
-        scores = np.empty((n, count), self.dtype) if self.plan.scores == "memory" else None
-        sink: Sink | None = None if scores is None else ArraySink(scores)
-        if self.plan.scores == "store" and store is not None:
-            sink = ZarrSink(store((n, count), self.dtype))
+        scores, sink = place_for_scores(self.plan.scores, (n, count), self.dtype, store)
         measured = spectrum.squares  # TSQR sees values as small as a second pass does.
         in_doubt = accuracy.single or (self.plan.method is not TSQR_64 and not accuracy.meets(self.options.tol))
         if sink or in_doubt:
+            label = "Scores" if sink else "Checking"
             measured = multiply(
-                self.reader, scorer.score, sink or Discard(), self.dtype, "Scores" if sink else "Checking", components
+                self.reader, scorer, sink or Discard(), self.dtype, label, components, self.scaling.rows
             )
         accuracy = self._checked(accuracy, measured[:solved], components, features)
         return accuracy, components, lazy_scores(self.reader, scorer) if self.plan.scores == "lazy" else scores
@@ -127,7 +133,7 @@ class Attempt:
         (n, p), solved = self.plan.shape, len(spectrum.squares)
         vectors, components = np.zeros((n, count)), np.empty((p, count))
         vectors[:, :solved] = spectrum.vectors
-        product = partial(loadings, Scaling.of(self.options), column_basis(vectors, self.precision, self.sparse))
+        product = partial(loadings, self.scaling, column_basis(vectors, self.precision, self.sparse))
         measured = multiply(self.reader, product, ArraySink(components), np.float64, "Components", vectors)[:solved]
         accuracy = self._checked(accuracy, measured, components, features)
         orthonormalise(components[:, :solved], (measured == 0) | (np.arange(solved) >= found.rank), features.live)
@@ -139,6 +145,8 @@ class Attempt:
             rows, weights = spectrum.residuals
             sure = accuracy.squares > accuracy.uncertainty
             vectors[:, :solved] += rows.T @ (weights * np.divide(flips[:solved], lengths, out=0 * lengths, where=sure))
+        if len(self.scaling.rows):
+            vectors /= np.sqrt(self.scaling.rows[:, None])
         return accuracy, components, vectors.astype(self.dtype) if self.options.scores else None
 
     def _checked(self, accuracy: Accuracy, measured: Array, components: Array, features: Features) -> Accuracy:
@@ -156,6 +164,15 @@ class Attempt:
                 f"{counted(good, 'component')}: the others are too small beside the first for float64 products. "
                 'Ask for fewer, raise tol=, or use solver="tsqr".'
             )
+
+
+def place_for_scores(
+    place: str, shape: tuple[int, int], dtype: Any, store: ScoreStore | None
+) -> tuple[Any, Sink | None]:
+    """Their array, if they go to memory, and their sink, if they are computed now."""
+    if place == "memory":
+        return (scores := np.empty(shape, dtype)), ArraySink(scores)
+    return None, ZarrSink(store(shape, dtype)) if place == "store" and store is not None else None
 
 
 def add_constant_features(components: Array, solved: int, features: Features) -> None:

@@ -24,10 +24,12 @@ class Decomposition(NamedTuple):
         return Accuracy.predicted(self.spectrum, method, self.features, n_tiles, self.rank)
 
 
-def decompose(moments: Moments, factor: Factor, solver: Any, matrix: Matrix, options: Options) -> Decomposition:
+def decompose(
+    moments: Moments, factor: Factor, solver: Any, matrix: Matrix, options: Options, by_rows: bool = True
+) -> Decomposition:
     """Raises OverflowError if the factor's precision could not hold the data's squares."""
-    features = describe(moments, Scaling.of(options), matrix)
-    if matrix.tall:
+    features = describe(moments, Scaling.of(options, matrix.labels), matrix)
+    if by_rows:
         if not options.center:
             factor.add_row(moments.n**0.5 * moments.mean)
         factor = factor.weighted(features.weights)

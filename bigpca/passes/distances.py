@@ -27,10 +27,10 @@ class Measurer(Scorer):
         """The scores and the squared lengths. A dense tile is left centred."""
         pieces: Any = list(self._scored(values, None))
         squared = self.weights**2
-        scores = np.concatenate([scores for scores, _ in pieces])
+        scores = np.concatenate([scores for scores, *_ in pieces])
         if self._split is None or not isinstance(values, Sparse):
             return scores, kernels.row_squares(values, squared)
-        of_full = np.concatenate([np.square(full) @ squared[self._split.full.chosen] for _, full in pieces])
+        of_full = np.concatenate([np.square(full) @ squared[self._split.full.chosen] for _, full, _ in pieces])
         squared[self._split.full.chosen] = 0
         stored = sparse_kernels.shifted_squares(*values.arrays, self._implicit, squared)
         return scores, of_full + stored + self._implicit**2 @ squared

@@ -5,9 +5,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bigpca.blocks import Array
+from bigpca.blocks.kernels import UNWEIGHTED
 from bigpca.errors import BigPCAError, counted
-from bigpca.matrix import Labels, Matrix
-from bigpca.options import Options
+from bigpca.matrix import Labels, Matrix, Where
+from bigpca.matrix.weights import feature_weights, observation_weights
+from bigpca.options import BINOMIAL, Options
 from bigpca.solvers.base import EPSILON
 from bigpca.summaries import Moments
 
@@ -15,24 +17,46 @@ _TINY = 1e-290  # Sums of squares below this have lost digits to underflow.
 
 
 class Scaling(NamedTuple):
+    """How the data is centred, scaled and weighted."""
+
     center: bool
-    scale: bool
+    scale: bool | str
     ddof: float
+    rows: Array = UNWEIGHTED  # The observations' weights, with a mean of one.
+    roots: Array = UNWEIGHTED  # Of the features' weights.
 
     @classmethod
-    def of(cls, options: Options) -> Self:
-        return cls(options.center, options.scale and options.clip is None, options.ddof)  # Clipping scales by itself.
+    def of(cls, options: Options, labels: Labels) -> Self:
+        rows = UNWEIGHTED if options.weights is None else observation_weights(labels.coords)
+        roots = UNWEIGHTED if options.feature_weights is None else np.sqrt(feature_weights(labels))
+        scale = options.clip is None and options.scale  # Clipping scales by itself.
+        return cls(options.center, scale, options.ddof, rows, roots)
+
+    @property
+    def multiplies(self) -> bool:
+        return bool(self.scale or len(self.roots))
+
+    def of_rows(self, where: Where) -> Array:
+        return self.rows[where] if len(self.rows) else self.rows
+
+    def for_features(self, where: Where) -> Self:
+        return self._replace(roots=self.roots[where]) if len(self.roots) else self
 
     def squares(self, moments: Moments) -> Array:
         """Each feature's sum of squares, before scaling."""
         return moments.m2 if self.center else moments.m2 + moments.n * moments.mean**2
 
+    def deviations(self, moments: Moments) -> Array:
+        """What scaling divides each feature by: zero for one that has nothing to contribute."""
+        if self.scale == BINOMIAL:
+            return np.sqrt(np.maximum(moments.mean * (1 - moments.mean / 2), 0)) * (moments.m2 > 0)
+        return np.sqrt(moments.m2 / (moments.n - self.ddof)) if self.scale else 1.0 * (self.squares(moments) > 0)
+
     def weights(self, moments: Moments) -> Array:
-        """What each feature is multiplied by: zero for one that has nothing to contribute."""
-        if not self.scale:
-            return (self.squares(moments) > 0).astype(np.float64)
-        deviation = np.sqrt(moments.m2 / (moments.n - self.ddof))
-        return np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 0)
+        """What each feature is multiplied by."""
+        deviations = self.deviations(moments)
+        roots = self.roots if len(self.roots) else 1
+        return np.divide(roots, deviations, out=np.zeros_like(deviations), where=deviations > 0)
 
 
 class Features(NamedTuple):
@@ -63,6 +87,8 @@ def describe(moments: Moments, scaling: Scaling, matrix: Matrix) -> Features:
         total = float(squares.sum())
     if not np.isfinite(total):
         raise BigPCAError("The data is so large that its squares overflow float64. Divide it by a constant.")
+    if scaling.scale == BINOMIAL:
+        _check_genotypes(moments, matrix.labels)
     varies = (moments.m2 > 0) | (moments.offset != 0)
     if (scaling.scale and (moments.m2[varies] < _TINY).any()) or (total < _TINY and varies.any()):
         raise BigPCAError("The data is so small that its squares underflow float64. Multiply it by a constant.")
@@ -76,9 +102,20 @@ def describe(moments: Moments, scaling: Scaling, matrix: Matrix) -> Features:
     noise = moments.n * (stored * moments.mean * weights) ** 2 + (stored**2 + (100 * EPSILON) ** 2) * squares
     noise *= max(matrix.shape) / moments.n  # A singular value of noise grows with the longer side.
     center = moments.mean if scaling.center else 0.0
-    scale = np.where(weights > 0, np.sqrt(variance), 1.0) if scaling.scale else 1.0
+    scale = np.where((deviations := scaling.deviations(moments)) > 0, deviations, 1.0)
+    with np.errstate(divide="ignore"):  # A feature without weight is divided by infinity.
+        scale = scale / scaling.roots if len(scaling.roots) else scale
     center, scale, variance = (np.where(masked, np.nan, values) for values in (center, scale, variance))
     return Features(center, scale, variance, weights, noise, total)
+
+
+def _check_genotypes(moments: Moments, labels: Labels) -> None:
+    """No values between 0 and 2 spread further than those that are all 0 or 2."""
+    if len(wrong := np.flatnonzero(moments.m2 / moments.n > moments.mean * (2 - moments.mean) + 1e-5)):
+        raise BigPCAError(
+            f"scale={BINOMIAL!r} is for allele counts from 0 to 2, and feature {labels.feature_name(int(wrong[0]))} has "
+            "other values. Give missing calls as NaN, not as a code such as -9, or use scale=True."
+        )
 
 
 def check_gaps(moments: Moments, labels: Labels, masked: Array | None = None) -> Array:
@@ -100,6 +137,7 @@ def check_gaps(moments: Moments, labels: Labels, masked: Array | None = None) ->
     raise BigPCAError(
         f"The data has {' and '.join(counted(number, kind) for kind, number in kinds.items() if number)}, in "
         f"{counted(len(affected), 'feature')}. The first is at observation {row}, feature "
-        f"{labels.feature_name(feature)}. Fill them in, or leave out their rows or columns with observations= "
-        "or features=."
+        f"{labels.feature_name(feature)}. "
+        + ('Set missing="drop", "drop_features", "mean" or "impute", or leave' if nans else "Correct them, or leave")
+        + " out their rows or columns with observations= or features=."
     )

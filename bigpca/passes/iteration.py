@@ -30,19 +30,20 @@ def leading_spectrum(
     assert plan.iteration is not None
     by_rows, sparse, passes = plan.route.tiler.by_rows, bool(reader.matrix.sparsity), 0
     size = int(features.live.sum()) if by_rows else plan.shape[0]
+    scaling = Scaling.of(options, reader.matrix.labels)
     unit = features.total**0.5  # It keeps the products in float32's range.
 
     def apply(block: Array) -> Array:
         nonlocal passes
         passes += 1
         if not by_rows:
-            work = partial(_by_columns, Scaling.of(options), column_basis(block / unit, plan.precision, sparse))
+            work = partial(_by_columns, scaling, column_basis(block / unit, plan.precision, sparse))
             return reader.fold(work, f"Pass {passes}", block, brief=True).value / unit
         vectors = np.zeros((plan.shape[1], block.shape[1]))
         vectors[features.live] = block / unit
         scorer = Scorer(vectors, features, plan.precision, plan.precision, sparse)
         del vectors
-        total = reader.fold(partial(_by_rows, scorer), f"Pass {passes}", block, cached=True, brief=True).value
+        total = reader.fold(partial(_by_rows, scorer, scaling), f"Pass {passes}", block, cached=True, brief=True).value
         return total[features.live] * (features.weights[features.live, None] / unit)
 
     with one_blas_thread() if size * plan.iteration.capacity < _LARGE_BASIS else nullcontext():
@@ -53,12 +54,12 @@ def leading_spectrum(
     return found._replace(squares=found.squares * total, errors=found.errors * total, residuals=(rows, weights * total))
 
 
-def _by_rows(scorer: Scorer, tiles: Iterator[Tile]) -> Total:
-    return Total(scorer.there_and_back(tile.values for tile in tiles))
+def _by_rows(scorer: Scorer, scaling: Scaling, tiles: Iterator[Tile]) -> Total:
+    return Total(scorer.there_and_back((values, scaling.of_rows(where)) for where, values in tiles))
 
 
 def _by_columns(scaling: Scaling, basis: Basis, tiles: Iterator[Tile]) -> Total:
     total = TransposedSum(basis.length, basis.count, basis.dtype)
     for tile in tiles:
-        basis.times(standardised_lines(tile.values, scaling)[1], back=total)
+        basis.times(standardised_lines(tile, scaling)[1], back=total)
     return Total(total.total())

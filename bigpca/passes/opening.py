@@ -10,6 +10,7 @@ from bigpca.engine import local_resources
 from bigpca.errors import BigPCAError, warn
 from bigpca.matrix import Matrix, Source, arrange
 from bigpca.matrix.stacking import stack
+from bigpca.matrix.weights import checked_weights, with_weights
 from bigpca.passes.holes import check_holes
 from bigpca.passes.resuming import source_token
 from bigpca.passes.session import Session
@@ -53,12 +54,13 @@ def open_data(session: Session, data: Any) -> Source:
 
 def annotated_matrix(session: Session, source: Source, axis: int, observations: Any, features: Any) -> Matrix:
     """The sample sheet is joined first, so that a subset can name its columns."""
-    if session.options.metadata is None:
-        return _checked(session, arrange(source, axis, observations, features))
-    source, check = join_metadata(source, axis, session.options.metadata, session.options.storage_options)
-    matrix = arrange(source, axis, observations, features)
-    check(matrix.observations.chosen)
-    return _checked(session, matrix)
+    options, check = session.options, None
+    if options.metadata is not None:
+        source, check = join_metadata(source, axis, options.metadata, options.storage_options)
+    matrix = arrange(with_weights(source, axis, options.weights, options.feature_weights), axis, observations, features)
+    if check:
+        check(matrix.observations.chosen)
+    return _checked(session, checked_weights(matrix, options.weights is not None, options.feature_weights is not None))
 
 
 def _open(session: Session, data: Any, taken: int) -> Source:

@@ -27,7 +27,6 @@ class Prepared(NamedTuple):
     applied: Sequence[Applied] = ()
     reads: int = 0
     copied: bool = False
-    peak: int = 0  # Of the passes that fit the steps.
 
 
 def steps_of(options: Options) -> list[Step]:
@@ -128,7 +127,7 @@ def _prepare(session: Session, matrix: Matrix, steps: Sequence[Step], room: int)
                 latest.values, latest.kept, *latest.features.values(), data.source.observations.chosen
             )
         reads += 0 if copied else step.passes
-    return Prepared(data.matrix(), applied, reads, copied, session.peak)
+    return Prepared(data.matrix(), applied, reads, copied)
 
 
 def _passes(matrix: Matrix, steps: Sequence[Step]) -> int:

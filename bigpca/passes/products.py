@@ -50,17 +50,24 @@ class Scorer:
             self._start = (-self._implicit @ vectors).astype(precision)
 
     def score(self, values: Values) -> Array:
-        pieces = [scores for scores, _ in self._scored(values, None)]
+        pieces = [scores for scores, *_ in self._scored(values, None)]
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    def there_and_back(self, tiles: Iterable[Values]) -> Array:
-        """The centred tiles, transposed, times their scores."""
+    def __call__(self, tile: Tile) -> Array:
+        return self.score(tile.values)
+
+    def there_and_back(self, tiles: Iterable[tuple[Values, Array]]) -> Array:
+        """The centred tiles, transposed, times their scores, each with any weights."""
         total, sums = TransposedSum(len(self.center), self.count, self._basis.dtype), np.zeros(self.count)
         of_full: Any = 0.0
-        for tile in tiles:
-            for scores, full in self._scored(tile, total):
+        for tile, weights in tiles:
+            for scores, full, rest in self._scored(tile, None if len(weights) else total):
+                if len(weights):
+                    own, weights = np.split(weights, [len(scores)])
+                    scores *= own[:, None]
+                    total.add(rest, scores)
                 if full is not None:
-                    sums += kernels.column_sums(scores, np.zeros(self.count))
+                    sums += kernels.column_sums(scores, np.zeros(self.count), kernels.UNWEIGHTED)
                     of_full += full.T @ scores if full.size else 0
         product = total.total()
         if self._split is not None:
@@ -68,11 +75,11 @@ class Scorer:
             product[self._split.full.chosen] = of_full
         return product
 
-    def _scored(self, values: Values, back: TransposedSum | None) -> Iterator[tuple[Array, Array | None]]:
-        """Scores, with the centred full columns if the tile is sparse."""
+    def _scored(self, values: Values, back: TransposedSum | None) -> Iterator[tuple[Array, Any, Values]]:
+        """Scores; the centred full columns if the tile is sparse; and the rest of it."""
         if self._split is None or not isinstance(values, Sparse):
             kernels.subtract_center(values, self.center)
-            yield self._basis.times(values, back=back), None
+            yield self._basis.times(values, back=back), None, values
             return
         for full, rest in self._split(values)[1]:
             if full.size:
@@ -80,17 +87,24 @@ class Scorer:
             yield (
                 self._basis.times(rest, self._start + full @ self._full_vectors if full.size else self._start, back),
                 full,
+                rest,
             )
 
 
 def multiply(
-    reader: Reader, product: Callable[[Values], Array], sink: Sink, dtype: Any, label: str, vectors: Array | None = None
+    reader: Reader,
+    product: Callable[[Tile], Array],
+    sink: Sink,
+    dtype: Any,
+    label: str,
+    vectors: Array | None = None,
+    weights: Array = kernels.UNWEIGHTED,
 ) -> Array:
-    """Write the product of every tile to a sink. Returns the sums of squares of its columns.
+    """Write the product of every tile to a sink. Returns the weighted sums of squares of its columns.
 
     Those are a second, independent measure of the squared singular values.
     """
-    return reader.write(partial(_multiply, product, dtype), sink, label, vectors, cached=True).value
+    return reader.write(partial(_multiply, product, dtype, weights), sink, label, vectors, cached=True).value
 
 
 def lazy_scores(reader: Reader, scorer: Scorer) -> da.Array:
@@ -102,26 +116,28 @@ def column_basis(vectors: Array, precision: str, sparse: bool) -> Basis:
     return Basis(vectors, precision, dense=True, sparse=sparse)
 
 
-def loadings(scaling: Scaling, basis: Basis, values: Values) -> Array:
+def loadings(scaling: Scaling, basis: Basis, tile: Tile) -> Array:
     """The product of a tile of whole features with vectors over the observations."""
-    return basis.times(standardised_lines(values, scaling)[1])
+    return basis.times(standardised_lines(tile, scaling)[1])
 
 
-def _multiply(product: Callable[[Values], Array], dtype: Any, sink: Sink, tiles: Iterator[Tile]) -> Written:
+def _multiply(
+    product: Callable[[Tile], Array], dtype: Any, weights: Array, sink: Sink, tiles: Iterator[Tile]
+) -> Written:
     sums: Any = 0.0
     pending: list[Tile] = []
     fresh = 0
-    for where, values in tiles:
-        rows = product(values)
-        sums = sums + kernels.column_squares(rows)
-        pending.append(Tile(where, rows.astype(dtype, copy=False)))
+    for tile in tiles:
+        rows = product(tile)
+        sums = sums + kernels.column_squares(rows * np.sqrt(weights[tile.where, None]) if len(weights) else rows)
+        pending.append(Tile(tile.where, rows.astype(dtype, copy=False)))
         if (fresh := fresh + rows.size) >= _WORTH_WRITING:
             pending, fresh = sink.write(pending), 0
     return Written(Total(sums), sink, sink.write(pending))
 
 
 def _score_block(scorer: Scorer, tiles: Iterator[Tile]) -> Array:
-    scores = np.concatenate([scorer.score(tile.values) for tile in tiles], dtype=scorer.dtype)
+    scores = np.concatenate([scorer(tile) for tile in tiles], dtype=scorer.dtype)
     if not np.isfinite(scores).all():
         raise BigPCAError(
             "The data has NaN or infinite values, so it has no scores. bigpca.moments says where they are."

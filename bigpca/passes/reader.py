@@ -51,7 +51,7 @@ class Reader:
     def fold(
         self,
         function: Callable[[Iterator[Tile]], Summary],
-        label: str,
+        label: str | None,
         operand: Any = None,
         cached: bool = False,
         brief: bool = False,
@@ -86,7 +86,7 @@ class Reader:
         self,
         function: Callable[[Iterator[Tile]], Any],
         sink: Sink | None,
-        label: str,
+        label: str | None,
         operand: Any,
         rounds: int,
         cached: bool,

@@ -77,7 +77,7 @@ def fold_in_rounds(
     work: Callable[[Any], Any],
     rounds: int,
     sink: Sink | None,
-    label: str,
+    label: str | None,
 ) -> Any:
     """With a sink, ``work`` gives a `Written` with all its rows. They are saved, and then written.
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from bigpca.blocks import Array
+from bigpca.blocks.kernels import UNWEIGHTED
 from bigpca.engine import one_blas_thread
 from bigpca.errors import BigPCAError
 from bigpca.matrix import Tile
@@ -59,12 +60,14 @@ def _slow(reader: Reader, planner: Planner, plan: Plan) -> bool:
     if limit is None or limit > _MOST_PASSES or not count or not 8 * count <= tiler.length <= tiler.along.size / 16:
         return False
     limit = min(limit, (limit + _NOISY_PASSES) // 2)
-    trial = partial(_slow_on, Scaling.of(options), tiler.by_rows, count, iteration._replace(patience=limit))
+    scaling = Scaling.of(options, planner.matrix.labels)._replace(rows=UNWEIGHTED)
+    trial = partial(_slow_on, scaling, tiler.by_rows, count, iteration._replace(patience=limit))
     return reader.sample(trial, tiler.dtype)
 
 
 def _slow_on(scaling: Scaling, by_rows: bool, count: int, iteration: Iteration, tiles: Iterator[Tile]) -> bool:
-    features: Array = standardised_lines(next(tiles).values, scaling)[1]  # type: ignore[assignment]
+    tile = next(tiles)._replace(where=slice(None)) if by_rows else next(tiles)
+    features: Array = standardised_lines(tile, scaling)[1]  # type: ignore[assignment]
     lines = features.T if by_rows else features
     if len(lines) < 8 * count or not 0 < (largest := max(lines.max(), -lines.min())) < np.inf:
         return False

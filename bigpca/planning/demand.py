@@ -147,6 +147,26 @@ def of_covariance(matrix: Matrix, precision: str) -> Demand:
     )
 
 
+def of_unknown_entries(matrix: Matrix, count: int, scoring: Demand) -> Demand:
+    """Rounds of imputation before the scores, with the states that are mixed and a Krylov basis."""
+    block = 8 * matrix.shape[1] * (count + 2)
+    return scoring._replace(
+        passes=50, summary=2 * block, accumulating=2 * block, iterating=60 * block, per_entry=4 * scoring.per_entry
+    )
+
+
+def of_census(matrix: Matrix, precision: str, of_rows: bool) -> list[Demand]:
+    """Gaps can be counted along either side."""
+    n, p = matrix.shape
+    summary = 5 * 8 * p + 4 * n * of_rows
+    demand = Demand(
+        True, precision, summary=summary, accumulating=_STATISTICS * p, throughout=_STATISTICS * p, most_kept=0
+    )
+    return [demand, demand._replace(by_rows=False, accumulating=0, per_entry=2 * _STATISTICS)][
+        :: 1 if matrix.tall else -1
+    ]
+
+
 def of_moments(matrix: Matrix) -> list[Demand]:
     """Moments can be taken along either side."""
     p = matrix.shape[1]

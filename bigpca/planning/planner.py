@@ -1,5 +1,6 @@
 """Choose the methods of a PCA, and plan each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -173,6 +174,10 @@ class Planner:
         def planned(choice: tuple[bool, Scores]) -> _Layout:
             by_rows, scores = choice
             needs = of_pca(matrix, self.resources, method, by_rows, count, searched, scores, saved)
+            if options.weights is not None:  # A sparse line is centred implicitly only on an unweighted mean.
+                needs = needs._replace(
+                    form=needs.form if by_rows else "dense", throughout=needs.throughout + 24 * matrix.shape[0]
+                )
             if method.iterates:
                 return self._iterating(method, needs, scores, count)
             route = find_route(matrix, needs, self.resources)
@@ -218,14 +223,20 @@ def worth_float32(matrix: Matrix, tol: float) -> bool:
 
 
 def plan_projection(
-    matrix: Matrix, resources: Resources, precision: str, count: int, saved: bool
+    matrix: Matrix,
+    resources: Resources,
+    precision: str,
+    count: int,
+    saved: bool,
+    lazy: bool = False,
+    adapt: Callable[[Demand], Demand] = lambda demand: demand,
 ) -> tuple[Scores, Route]:
     """Where the scores of a projection go, and how the data is read."""
 
     def planned(scores: Scores) -> tuple[Scores, Route]:
-        return scores, find_route(matrix, of_projection(matrix, resources, precision, count, scores), resources)
+        return scores, find_route(matrix, adapt(of_projection(matrix, resources, precision, count, scores)), resources)
 
-    return next(affordable(_places(True, saved, may_be_lazy=True), planned))
+    return next(affordable(_places(True, saved, may_be_lazy=True)[lazy:], planned))
 
 
 def plan_moments(matrix: Matrix, resources: Resources) -> Route:

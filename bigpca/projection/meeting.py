@@ -1,6 +1,5 @@
 """The start of every call that takes both a result and data: open the data, match its features, replay the steps."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -17,10 +16,11 @@ from bigpca.options import Options
 from bigpca.passes import Session, check_gaps, moments_of
 from bigpca.passes.opening import annotated_matrix, is_list, open_data
 from bigpca.paths import without_secrets
+from bigpca.projection.gaps import without_gaps
 from bigpca.projection.matching import match
 from bigpca.projection.replaying import ABSENT, Fit, needed_features, replayed
 from bigpca.result import check_result
-from bigpca.result.labelling import WEIGHTS
+from bigpca.result.labelling import WEIGHTS, recorded_options
 from bigpca.result.steps import Replay, stored_steps
 from bigpca.steps.chain import GapError
 
@@ -42,15 +42,21 @@ def meeting(
     reading: dict[str, Any],
     absent: str = "raise",
     fitted_only: bool = False,
+    stepped: bool = True,
     **output: Any,
 ) -> Iterator[Meeting]:
-    """``reading`` has those arguments of :func:`bigpca.project` that say how to read the data."""
+    """``reading`` has those arguments of :func:`bigpca.project` that say how to read the data.
+
+    Unless it is to be ``stepped``, the data only has its gaps filled.
+    """
     check_result(result, "components", "center", "scale")
     if absent not in ABSENT:
         raise BigPCAError(f"absent={absent!r} is not valid. Give one of {listing(ABSENT)}.")
     told = reading.get("observation_dim") is not None or reading.get("transpose") is not None
-    fitted_array = json.loads(result.attrs.get("options", "{}")).get("array")
-    options = Options.of_reading(reading, **output, fitted_array=fitted_array)
+    fitted, reading = recorded_options(result), dict(reading)
+    missing = reading.pop("missing", None) or fitted["missing"]
+    unstored = fitted["unstored"] if missing == "impute" else "zero"
+    options = Options.of_reading(reading, **output, fitted_array=fitted["array"], missing=missing, unstored=unstored)
     if options.features is not None:
         raise TypeError("features= is not an argument here: the result says which features are read.")
     replay = stored_steps(result) or Replay([], result.center, np.arange(result.center.size))
@@ -62,11 +68,11 @@ def meeting(
         axis, places = match(replay.inputs, usual, source, 0 if is_list(data) else axis, needed, absent)
         given, present = annotated_matrix(session, source, axis, options.observations, places >= 0), places[places >= 0]
         given = given.narrowed(_fitted_rows(result, given)) if fitted_only else given
-        found = int(needed[present].sum())
+        given, found = without_gaps(session, given, present, needed, result, replay), int(needed[present].sum())
         filling = absent if found < needed.sum() else "raise"
         fit = Fit.of(result, WEIGHTS if WEIGHTS in result and filling != "lstsq" else "components")
         try:
-            matrix, fit = replayed(session, given, present, replay, fit, filling)
+            matrix, fit = replayed(session, given, present, replay, fit, filling) if stepped else (given, fit)
             yield Meeting(session, matrix, fit.least_squares() if filling == "lstsq" else fit, found, int(needed.sum()))
         except GapError:
             read = replay.applied[0].seen if replay.applied else needed

@@ -55,7 +55,7 @@ def reconstruct(result: xr.Dataset, scores: Any = None, n_components: int | None
     lazy = scores.variable.chunk({**dict.fromkeys(scores.dims, rows), "component": -1}).data
     basis = da.from_array(components.values, chunks=(-1, *with_features), name=False)
     scale, center = (
-        da.from_array(result[name].values, chunks=with_features, name=False) for name in ("scale", "center")
+        da.from_array(part.values, chunks=with_features, name=False) for part in (units(result), result.center)
     )
     outer, inner = tuple(range(-scores.ndim + 1, 0)), tuple(range(1, len(dims) + 1))  # Index 0 is the component.
     operands = lazy, (*outer, 0), basis, (0, *inner), scale, inner, center, inner
@@ -64,6 +64,11 @@ def reconstruct(result: xr.Dataset, scores: Any = None, n_components: int | None
         scores.coords.to_dataset().drop_dims("component").merge(result.center.coords.to_dataset(), compat="override")
     )
     return xr.DataArray(values, coords.coords, (*scores.dims[:-1], *dims))
+
+
+def units(result: xr.Dataset) -> xr.Variable:
+    """What the components are multiplied by. A feature without weight has an infinite scale, and no part in them."""
+    return result.scale.variable.where(result.scale.variable != np.inf, 0)
 
 
 def _rebuild(scores: Array, components: Array, scale: Array, center: Array) -> Array:

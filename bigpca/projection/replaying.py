@@ -86,9 +86,8 @@ def replayed(
     store, columns = derive(source, present, replay.applied, wanted, absent == "zero", session.doubts)
     fit = fit.take(rows[columns])
     if replay.applied and isinstance((last := replay.applied[-1]).step, Clip):
-        zero = offset(last.features)[columns]
-        center, variance = (fit.center - zero) / fit.scale, fit.variance / fit.scale**2
-        fit = fit._replace(center=center, scale=np.ones(len(zero)), variance=variance)
+        zero, unit = offset(last.features)[columns], last.features["scale"][columns]
+        fit = fit._replace(center=(fit.center - zero) / unit, scale=fit.scale / unit, variance=fit.variance / unit**2)
     dim = source.labels.observation_dim
     coords = source.labels.coords.drop_dims(source.labels.feature_sizes, errors="ignore")
     return Matrix.of_rows(store, Labels(dim, {f"{dim}_feature": len(columns)}, coords), source), fit

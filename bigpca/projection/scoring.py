@@ -24,13 +24,14 @@ def project(
     data: Any,
     absent: str = "raise",
     *,
-    observation_dim: str | int | None = None,
+    observation_dim: Any = None,
     transpose: bool | None = None,
-    array: str | None = None,
+    array: Any = None,
     header: bool | None = None,
     row_names: bool | None = None,
     observations: Any = None,
     metadata: Any = None,
+    missing: str | None = None,
     allow_holes: bool = False,
     memory: str | int | None = None,
     out: PathLike | None = None,
@@ -41,7 +42,7 @@ def project(
     """Give new observations scores on a result's components, with the fitted steps, centre and scale.
 
     Features are matched by name, in any order, and extra ones are ignored. Where either side
-    has no names, they are matched by position. No observation is dropped.
+    has no names, they are matched by position. No step drops an observation.
 
     Parameters
     ----------
@@ -52,6 +53,8 @@ def project(
     absent : {"raise", "mean", "zero", "lstsq"}
         For features that the data lacks: an error; the fitted mean; a raw value of zero; or the scores that best
         rebuild the other features.
+    missing : {"raise", "drop", "mean", "impute"}, optional
+        For NaN; by default as in the fit. Gaps are filled from what was fitted, so a row's scores depend on no other.
     observation_dim, transpose : optional
         By default, the data lies as it did in the fit, unless its names show that it is turned.
     array, header, row_names, observations, metadata, allow_holes : optional
@@ -91,7 +94,9 @@ def score_rows(met: Meeting, result: xr.Dataset, kind: type[Scorer] = Scorer) ->
     precision = result.attrs["precision"] if single else "float64"
 
     with Reader(matrix, session.engine) as reader:
-        place, route = plan_projection(matrix, session.engine.resources, precision, shape[1], options.out is not None)
+        place, route = plan_projection(
+            matrix, session.engine.resources, precision, shape[1], options.out is not None, options.lazy
+        )
         reader.follow(route)
         scorer = kind(fit.components, fit, precision, dtype, bool(matrix.sparsity))
         if (out := options.out_path) is not None:
@@ -109,7 +114,7 @@ def score_rows(met: Meeting, result: xr.Dataset, kind: type[Scorer] = Scorer) ->
 
 
 def _score(reader: Reader, scorer: Scorer, sink: Sink) -> None:
-    check_finite(multiply(reader, scorer.score, sink, scorer.dtype, "Scores"), reader, scorer)
+    check_finite(multiply(reader, scorer, sink, scorer.dtype, "Scores"), reader, scorer)
 
 
 def check_finite(values: Any, reader: Reader, scorer: Scorer) -> None:

@@ -1,5 +1,6 @@
 """Put the input's labels on plain arrays."""
 
+import json
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -79,6 +80,12 @@ class Labeller:
         """The variables, with every coordinate that lies along these dimensions."""
         coords = self.coords.drop_dims(set(self.coords.dims) - set(dims))
         return xr.Dataset(variables, coords.coords, dict(attrs))
+
+
+def recorded_options(result: xr.Dataset) -> dict[str, Any]:
+    """Those that are left out of a result where they have their defaults are filled in."""
+    usual = {"array": None, "weights": None, "feature_weights": None, "missing": "raise", "unstored": "zero"}
+    return usual | json.loads(result.attrs.get("options", "{}"))
 
 
 def with_components(result: Any, *variables: str) -> xr.Dataset:

@@ -22,6 +22,7 @@ class Replay(NamedTuple):
     applied: list[Applied]
     inputs: xr.DataArray
     positions: Array
+    fill: Applied | None = None  # The model for gaps, which is not among the ``applied``.
 
 
 def as_json(step: Step, content: Any) -> Any:
@@ -35,10 +36,11 @@ def as_json(step: Step, content: Any) -> Any:
         ) from error
 
 
-def reserved_names(applied: Sequence[Applied]) -> list[str]:
-    """The names that a result with these steps uses itself."""
-    own = [f"step{number}_{name}".lower() for number, entry in enumerate(applied, 1) for name in _arrays(entry)]
-    return [*RESERVED, *([INPUT, USED, POSITION, *own] if applied else [])]
+def reserved_names(applied: Sequence[Applied], fills: bool = False) -> list[str]:
+    """The names that a result with these steps uses itself, where another that ``fills`` gaps is to come before them."""
+    arrays = [*[("center", "scale", "loadings")] * fills, *map(_arrays, applied)]
+    own = [f"step{number}_{name}".lower() for number, names in enumerate(arrays, 1) for name in names]
+    return [*RESERVED, *([INPUT, USED, POSITION, *own] if arrays else [])]
 
 
 def _arrays(entry: Applied) -> dict[str, Array]:
@@ -99,7 +101,8 @@ def stored_steps(result: xr.Dataset, restore: bool = True) -> Replay | None:
         step = _restored(record) if restore and record["replayed"] else Step()
         applied.append(Applied(step, record["fitted"], features, seen, kept))
         seen = kept
-    return Replay(applied, inputs, result[POSITION].values if flat else np.arange(inputs.size))
+    fill = applied.pop(0) if records[0]["step"] == "FillGaps" and _ours(records[0]["module"]) else None
+    return Replay(applied, inputs, result[POSITION].values if flat else np.arange(inputs.size), fill)
 
 
 def _restored(record: dict[str, Any]) -> Step:

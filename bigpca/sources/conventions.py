@@ -1,7 +1,7 @@
 """The CF conventions, by which netCDF, Zarr and HDF5 files pack values, mark gaps and name coordinates."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
-from bigpca.stores import Box, Slab, Store
+from bigpca.stores import Box, Store
+from bigpca.stores.mapped import Mapped
 
 _PACKING = ("scale_factor", "add_offset")
 _FILLS = ("_FillValue", "missing_value")
@@ -31,16 +32,18 @@ def _number(attribute: Any) -> Any:
     )[()]
 
 
-class _Decoded(Store):
+class _Decoded(Mapped):
+    copies = 3  # Masking and unpacking each make arrays.
+
     def __init__(self, source: Store, coding: dict[str, Any], unsigned: bool) -> None:
-        self.source, self.grid, self.quick, self.backing = source, source.grid, source.quick, source.backing
+        super().__init__(source)
         self.stored = np.dtype(source.dtype.str.replace("i", "u")) if unsigned else source.dtype
         self.packing = {key: value for key, value in coding.items() if key in _PACKING}
         self.fills = [self._as_stored(fill) for key in _FILLS for fill in np.ravel(coding.get(key, []))]
         low, high = coding.get("valid_range", (coding.get("valid_min"), coding.get("valid_max")))
         bounds = (low, np.less), (high, np.greater)
         self.bounds = [(self._as_stored(bound), beyond) for bound, beyond in bounds if bound is not None]
-        self.dtype = self._decode(np.zeros(1, source.dtype)).dtype
+        self.dtype = self.changed((), np.zeros(1, source.dtype)).dtype
 
     def _as_stored(self, value: Any) -> Any:
         """An attribute is often written in another precision than the data, or with the sign of its bytes."""
@@ -48,19 +51,7 @@ class _Decoded(Store):
         with np.errstate(over="ignore"):
             return value.astype(self.stored) if convert else value
 
-    def read(self, box: Box) -> Array:
-        return self._decode(self.source.read(box))
-
-    def streams(self, box: tuple[int, ...]) -> bool:
-        return self.source.streams(box)
-
-    def slabs(self, box: Box, size: int | None) -> Iterator[Slab]:
-        return (Slab(part, self._decode(values)) for part, values in self.source.slabs(box, size))
-
-    def footprint(self, slab: tuple[int, ...]) -> int:
-        return self.source.footprint(slab) + 3 * self.size_of(slab)  # Masking and unpacking each make arrays.
-
-    def _decode(self, stored: Array) -> Array:
+    def changed(self, box: Box, stored: Array) -> Array:
         values = stored = stored.astype(self.stored, copy=False)
         if self.packing:
             values = xr.decode_cf(xr.Dataset({"x": ("i", stored.ravel(), self.packing)})).x.values.reshape(stored.shape)

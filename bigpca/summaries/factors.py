@@ -34,8 +34,8 @@ class CrossProduct(NamedTuple):
         return cls(total)
 
     @classmethod
-    def about_means(cls, tiles: Iterable[Sparse], size: int, most_full: int, tally: Tally) -> Self:
-        """Of sparse rows less their means, which ``tally`` knows once they have passed."""
+    def about_means(cls, tiles: Iterable[tuple[Sparse, Array]], size: int, most_full: int, tally: Tally) -> Self:
+        """Of sparse rows, each with any weights, less their means, which ``tally`` knows once they have passed."""
         total, origin = sparse_cross_product(tiles, size, most_full)
         moments = tally.moments()
         lapack.cross_product(((moments.origin - origin) + moments.offset)[None], total, add=True, factor=-moments.n)

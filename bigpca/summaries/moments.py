@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bigpca.blocks import Array, kernels, sparse_kernels
+from bigpca.blocks.kernels import UNWEIGHTED
 from bigpca.blocks.sparse import Sparse
 
 
@@ -32,7 +33,7 @@ class Moments(NamedTuple):
     means exact when they dwarf the spread, and makes ``m2`` exactly zero for a constant column.
     """
 
-    n: int
+    n: Any  # The rows' count, or the sum of their weights.
     origin: Array
     offset: Array
     m2: Array
@@ -49,20 +50,21 @@ class Moments(NamedTuple):
     def mean(self) -> Array:
         return self.origin + self.offset
 
-    def absorb(self, tile: Array, first_row: int) -> Self:
+    def absorb(self, tile: Array, first_row: int, weights: Array = UNWEIGHTED) -> Self:
         """Take in more rows, and shift them in place so that ``tile.T @ tile`` is what they add to the scatter.
 
         The first tile is centred on its own means. Later ones stop short of theirs by just the amount
         that accounts for the distance between those and the means so far.
         """
-        sums, gaps = kernels.column_sums(tile, self.origin), self.gaps
+        sums, gaps = kernels.column_sums(tile, self.origin, weights), self.gaps
         if not np.isfinite(sums).all():
             gaps = gaps.merge(Gaps(*kernels.zero_gaps(tile, first_row)))
-            sums = kernels.column_sums(tile, self.origin)
-        n, offset = self.n + len(tile), sums / len(tile)
+            sums = kernels.column_sums(tile, self.origin, weights)
+        rows = weights.sum() if len(weights) else len(tile)
+        n, offset = self.n + rows, sums / rows
         distance = offset - self.offset
-        m2 = self.m2 + kernels.center_columns(tile, self.origin, offset - distance * (self.n / n) ** 0.5)
-        return type(self)(n, self.origin, self.offset + distance * (len(tile) / n), m2, gaps)
+        m2 = self.m2 + kernels.center_columns(tile, self.origin, offset - distance * (self.n / n) ** 0.5, weights)
+        return type(self)(n, self.origin, self.offset + distance * (rows / n), m2, gaps)
 
     def distance(self, other: Self) -> Array:
         """The other's means less these."""
@@ -87,29 +89,33 @@ class Tally:
     def __init__(self, width: int, groups: int = 1) -> None:
         self._shape, self._gaps = (groups, width), Gaps.none(width)
         self._dense: list[Moments | None] = [None] * groups
-        self._rows, self._stored = np.zeros(groups, np.int64), np.empty(0)
+        self._rows, self._stored = np.zeros(groups), np.empty(0)
 
-    def absorb(self, tile: Any, first_row: int, groups: Array | None = None) -> Any:
+    def absorb(self, tile: Any, first_row: int, groups: Array | None = None, weights: Array = UNWEIGHTED) -> Any:
         """Returns the tile without its gaps. Without groups, a dense one is shifted as by `Moments.absorb`."""
         if isinstance(tile, Sparse):
-            return self._absorb_sparse(tile, first_row, np.zeros(len(tile), np.int64) if groups is None else groups)
+            return self._absorb_sparse(
+                tile, first_row, np.zeros(len(tile), np.int64) if groups is None else groups, weights
+            )
         for group in [0] if groups is None else np.unique(groups):
             rows = tile if groups is None else tile[groups == group]
-            self._dense[group] = (self._dense[group] or Moments.before(rows)).absorb(rows, first_row)
+            own = weights if groups is None or not len(weights) else weights[groups == group]
+            self._dense[group] = (self._dense[group] or Moments.before(rows)).absorb(rows, first_row, own)
         return tile
 
     def moments(self, group: int = 0) -> Moments:
         if (dense := self._dense[group]) is not None:
             return dense
-        n = int(self._rows[group])
+        n = float(self._rows[group])
+        n = int(n) if n.is_integer() else n
         count, origin, mean, m2 = self._stored[group].T if n else np.zeros((4, self._shape[1]))
-        unstored = (n - count) / max(n, 1)
+        unstored = (n - count) / (n or 1)
         m2 = m2 + (origin + mean) ** 2 * (count * unstored)
         return Moments(
-            n, origin * (unstored == 0), np.where(unstored, (origin + mean) * count / max(n, 1), mean), m2, self._gaps
+            n, origin * (unstored == 0), np.where(unstored, (origin + mean) * count / (n or 1), mean), m2, self._gaps
         )
 
-    def _absorb_sparse(self, tile: Sparse, first_row: int, groups: Array) -> Sparse:
+    def _absorb_sparse(self, tile: Sparse, first_row: int, groups: Array, weights: Array) -> Sparse:
         if not self._stored.size:
             self._stored = np.zeros((*self._shape, 4))
         if not (finite := np.isfinite(tile.data)).all():
@@ -118,6 +124,5 @@ class Tally:
             nans, gaps = (np.bincount(at, minlength=tile.width) for at in (tile.indices[np.isnan(tile.data)], columns))
             self._gaps = self._gaps.merge(Gaps(nans, gaps - nans, first))
             tile = tile.with_data(np.where(finite, tile.data, 0))
-        sparse_kernels.absorb(*tile.arrays, groups, self._stored)
-        self._rows += np.bincount(groups, minlength=len(self._rows))
+        sparse_kernels.absorb(*tile.arrays, groups, weights, self._stored, self._rows)
         return tile

@@ -1,0 +1,93 @@
+"""Fill gaps from a fitted model, as the data is read."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bigpca.blocks import Array, gap_kernels
+from bigpca.blocks.sparse import Sparse
+from bigpca.matrix import Derived, Matrix, Tile
+from bigpca.steps import Step
+from bigpca.steps.chain import Applied
+from bigpca.stores.mapped import Filled
+
+
+class FillGaps(Step):
+    """It only names the model among a result's steps. The others take no gaps, so it is applied before them."""
+
+
+class Model(NamedTuple):
+    """Standardised features as ``loadings`` times independent causes, plus ``noise`` of this variance.
+
+    Without any loadings, a gap is filled with its feature's ``center``. That is NaN for a masked one.
+    """
+
+    center: Array
+    scale: Array
+    loadings: Array
+    noise: float
+
+    @classmethod
+    def of_means(cls, means: Array) -> Self:
+        return cls(means, np.ones(len(means)), np.empty((len(means), 0)), 1.0)
+
+    @classmethod
+    def of_spectrum(cls, center: Array, scale: Array, vectors: Array, variances: Array, noise: float) -> Self:
+        noise = max(noise, 1e-12 * variances[0])  # Or a row with few values would have no single solution.
+        loadings = np.nan_to_num(vectors) * np.sqrt(np.maximum(variances - noise, 0))
+        return cls(center, np.where(np.isfinite(scale), scale, 1), loadings, float(noise))
+
+    @classmethod
+    def of_record(cls, record: Applied) -> Self:
+        arrays = record.features
+        if "loadings" not in arrays:
+            return cls.of_means(arrays["center"])
+        return cls(arrays["center"], arrays["scale"], np.nan_to_num(arrays["loadings"].T), record.values["noise"])
+
+    def record(self) -> Applied:
+        every, more = np.ones(len(self.center), bool), {"scale": self.scale, "loadings": self.loadings.T}
+        arrays = {"center": self.center, **(more if self.loadings.size else {})}
+        return Applied(FillGaps(), {"noise": self.noise} if self.loadings.size else {}, arrays, every, every)
+
+    def take(self, features: Array) -> Self:
+        return type(self)(self.center[features], self.scale[features], self.loadings[features], self.noise)
+
+    def complete(self, unknown_unstored: bool, tiles: Iterator[Tile], dense_rows: int) -> Iterator[Tile]:
+        loadings = np.ascontiguousarray(self.loadings)
+        vectors = loadings / self.scale[:, None]
+        for where, values in _dense(tiles, dense_rows, unknown_unstored):
+            gap_kernels.centred_without_gaps(values, self.center, known := np.empty_like(values))
+            gap_kernels.complete_rows(values, known @ vectors, self.center, self.scale, loadings, self.noise)
+            yield Tile(where, values)
+
+
+def with_means(matrix: Matrix, means: Array) -> Matrix:
+    """It is read just as the matrix is, along either side, and stays sparse."""
+    if matrix.store.dtype.kind != "f":
+        return matrix
+    fills, (axis,) = np.zeros(math.prod(matrix.features.shape)), matrix.observations.axes
+    fills[slice(None) if matrix.features.chosen is None else matrix.features.chosen] = means
+    store = Filled(matrix.store, np.expand_dims(fills.reshape(matrix.features.shape), axis), axis)
+    return replace(matrix, store=store, given_dtype=matrix.input_dtype)
+
+
+def completed(by_rows: Matrix, model: Model, unknown_unstored: bool) -> Matrix:
+    transform = partial(model.complete, unknown_unstored)
+    return Matrix.of_rows(Derived(by_rows, transform, by_rows.shape[1], False, np.float64), by_rows.labels, by_rows)
+
+
+def _dense(tiles: Iterator[Tile], rows: int, unknown_unstored: bool) -> Iterator[Tile]:
+    for where, values in tiles:
+        if not isinstance(values, Sparse):
+            yield Tile(where, values)
+            continue
+        assert isinstance(where, slice)
+        for start, piece in values.pieces(rows):
+            dense = piece.dense()
+            if unknown_unstored:
+                dense[piece.with_data(np.ones(len(piece.data))).dense() == 0] = np.nan
+            yield Tile(slice(where.start + start, where.start + start + len(piece)), dense)
