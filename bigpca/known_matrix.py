@@ -91,6 +91,8 @@ def _opened(matrix: Any) -> tuple[Array, Labels, Array]:
     if given.dtype.kind == "c":
         raise BigPCAError("The covariance matrix has complex entries. Give a real one.")
     half = given.ndim // 2
+    if "center" in given.coords and set(given.center.dims) == set(given.dims[half:]):  # It has been transposed.
+        given = given.T
     sizes = dict(zip(map(str, given.dims[:half]), given.shape, strict=False))
     coords = given.coords.to_dataset().drop_dims(given.dims[half:], errors="ignore")
     p = math.prod(sizes.values())

@@ -1,5 +1,7 @@
 """Analyses of a result alone, against their definitions."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -282,3 +284,63 @@ def test_singular_components_sum_to_the_observation(table):
 def test_refusals(call, message, table):
     with pytest.raises(BigPCAError, match=message):
         call(bigpca.pca(table, 2))
+
+
+def test_labels_are_matched_whenever_there_are_any(rng):
+    frame = pd.DataFrame(rng.normal(size=(200, 5)), columns=list("abcde"))
+    for fitted, y in ((frame.sort_values("b"), frame.a), (frame, frame.a[::-1]), (frame.drop([3, 9]), frame.a)):
+        assert_allclose(analysis.regress(bigpca.pca(fitted), y).r2[-1], 1)
+    with pytest.raises(BigPCAError, match="shape"):
+        analysis.regress(bigpca.pca(frame.values).isel(observation=slice(3, 99)), frame.a)
+
+
+@pytest.mark.parametrize(
+    ("names", "keys", "message"),
+    [
+        (range(101, 113), np.arange(101.0, 113), None),
+        (range(101, 113), [*range(101, 112), 999], "no row for"),
+        (list("abcdefghijkl"), list("abcdefghijkk"), "several different rows"),
+        (
+            pd.date_range("2001", periods=12, freq="MS"),
+            pd.date_range("2001-01-15", periods=12, freq="30D"),
+            "No column",
+        ),
+        (pd.MultiIndex.from_product([["x", "y"], range(6)], names=["site", "key"]), [*range(6)] * 2, None),
+    ],
+)
+def test_a_sheet_with_imperfect_names_never_goes_by_position(names, keys, message, rng):
+    result = bigpca.pca(pd.DataFrame(rng.normal(size=(12, 8)), names))
+    sheet = pd.DataFrame({"site": ["x"] * 6 + ["y"] * 6, "key": keys, "first": result.scores.values[:, 0]})
+    with pytest.raises(BigPCAError, match=message) if message else nullcontext():
+        found = analysis.associations(result, sheet.sample(frac=1, random_state=1, ignore_index=True))
+        assert_allclose(found.r2.sel(covariate="first")[0], 1)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap", "360_day"])
+def test_time_in_any_calendar_is_a_number(calendar, rng):
+    time = xr.date_range("1990", periods=50, freq="YS", calendar=calendar, use_cftime=calendar != "standard")
+    result = bigpca.pca(xr.DataArray(rng.normal(size=(50, 4)).cumsum(axis=0), {"time": time}, ("time", "site")))
+    expected = correlations_with(result.scores, np.arange(50)).T
+    assert_allclose(analysis.associations(result).correlation, expected, atol=1e-4)
+    assert_allclose(analysis.associations(result, np.arange(50) * 1e170).correlation, expected)
+
+
+def test_small_components_beside_a_large_mean_are_not_null(rng):
+    x = rng.normal([101_325, 288, 0.008, 4e-4, 2e7], [500, 8, 0.002, 1e-5, 0], (5000, 5)).astype("f4")
+    assert_allclose(analysis.regress(bigpca.pca(x), x[:, 2]).r2, [0, 0, 1, 1], atol=0.01)
+
+
+def test_parts_of_a_result_are_refused_where_they_would_mislead(table):
+    result = bigpca.pca(table)
+    assert analysis.standard_errors(result.sel(component=[1, 2])).separated.values.tolist() == [True, False]
+    assert_allclose(
+        analysis.summary(analysis.rotate(result, "promax", 3)).share.sum(), result.explained_variance_ratio[:3].sum()
+    )
+    for call, part in (
+        (analysis.choose_components, result.isel(feature=slice(3))),
+        (lambda r: analysis.standard_errors(r, "autocorrelation"), result.isel(observation=slice(9))),
+        (analysis.top_features, result.isel(feature=0)),
+        (analysis.compression, result.isel(component=[])),
+    ):
+        with pytest.raises(BigPCAError, match=r"whole result|Select with a list"):
+            call(part)

@@ -116,7 +116,7 @@ def test_a_field_with_land(rng):
 def test_planted_components_are_counted(method, n, p, scale):
     x = planted(n, p, np.array([30, 25, 20, 15]) * max(1, p / n))
     if method != "reconstruction" or n > p:  # With few observations, each one more component seems to predict.
-        assert analysis.choose_components(bigpca.pca(x, 10, scale=scale), method, x, permutations=5) == 4
+        assert analysis.choose_components(bigpca.pca(x, 12, scale=scale), method, x, permutations=5) == 4
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -221,3 +221,30 @@ def test_on_a_cluster(tmp_path):
     with workers():
         for ours, theirs in zip(analyses(), threaded, strict=True):
             xr.testing.assert_allclose(ours, theirs)
+
+
+def test_many_faults_do_not_hide_each_other():
+    x = planted(5000, 50, [50, 40, 30])
+    x[4000:4250, 7] += 12
+    assert analysis.outliers(bigpca.pca(x[:4000], 3), x[4000:]).q_flag[:250].all()
+
+
+def test_a_fault_shows_beside_a_huge_component(rng):
+    x = rng.normal(size=(2000, 8)) * [1e6, *[1] * 7]
+    result = bigpca.pca(x, 1)
+    x[5, 3] += 9
+    found = analysis.outliers(result, x)
+    assert found.q_flag[5] and found.q_flag.mean() < 0.02
+
+
+@pytest.mark.parametrize(("n", "fitted"), [(1000, 30), (100, 3), (100, None)])
+def test_new_observations_are_not_flagged_for_being_new(n, fitted):
+    x = planted(n + 2000, 400, [300, 200, 100])
+    found = analysis.outliers(bigpca.pca(x[:n], fitted), x[n:], 0.05, n_components=fitted or 3)
+    assert (0.025 if fitted else 0) <= found.q_flag.mean() < 0.09
+
+
+def test_a_loud_feature_hides_nothing(rng):
+    x = np.column_stack([planted(500, 40, [130, 100]), rng.normal(0, 30, 500)])
+    assert analysis.choose_components(bigpca.pca(x, 10)) == 3
+    assert analysis.choose_components(bigpca.pca(x[:, -4:])) == 1

@@ -50,6 +50,7 @@ def test_a_field_goes_through_its_matrix_to_the_same_result(scale, rng, tmp_path
     bigpca.save(bigpca.from_covariance(matrix, scale), tmp_path / "pcs.zarr")
     known, fitted = bigpca.open_result(tmp_path / "pcs.zarr"), bigpca.pca(cube, features=subset, scale=scale)
     xr.testing.assert_allclose(known.drop_vars("relative_error"), fitted.drop_vars(["scores", "relative_error"]))
+    assert_allclose(bigpca.from_covariance(matrix.T).center, known.center)
     assert_allclose(bigpca.project(known, cube), fitted.scores, atol=1e-12)
 
 

@@ -140,3 +140,26 @@ def test_a_field_is_a_map_with_north_at_the_top(rng):
 def test_refusals(call, message, result):
     with pytest.raises(BigPCAError, match=message):
         call(result)
+
+
+@pytest.mark.parametrize(
+    ("lon", "drawn"),
+    [([160, 170, -180, -170, -160], (155, 205)), ([0, 10, 20, 100, 110], (-5, 115))],
+    ids=["across", "apart"],
+)
+def test_a_map_paints_only_where_there_is_data(lon, drawn, rng):
+    result = bigpca.pca(xr.DataArray(rng.normal(size=(20, 2, 5)), {"lat": [0, 10], "lon": lon}, ("time", "lat", "lon")))
+    mesh = plot.loadings(result).collections[0]
+    edges = mesh.get_coordinates()[0, :, 0]
+    assert (edges[0], edges[-1]) == drawn and np.diff(edges)[~np.ma.getmaskarray(mesh.get_array()[0])].sum() == 50
+
+
+def test_chosen_names_projected_scores_and_wavelengths(result, table, rng):
+    ax = plot.scores(result, names=["s3", "s1"], projected=bigpca.project(result, table[:2] + 1))
+    assert [text.get_text() for text in ax.texts if text.get_text()] == ["s1", "s3"]
+    assert_allclose(ax.collections[-1].get_offsets(), bigpca.project(result, table[:2] + 1)[:, :2])
+    assert len(plot.loadings(bigpca.pca(pd.DataFrame(rng.normal(size=(9, 50)), columns=range(400, 500, 2)))).lines) == 2
+    assert "2 components" in plot.outliers(bigpca.pca(table), table).get_xlabel()
+    assert (
+        "Observation" not in plot.scores(result.swap_dims(observation="dose").dropna("dose"), 1, names=2).get_xlabel()
+    )

@@ -140,3 +140,11 @@ def test_from_the_command_line(run, table, tmp_path):
     run("report pcs.zarr --data x.csv -o more.html")
     assert "Outliers" in (tmp_path / "more.html").read_text("utf-8")
     assert "Wrote report.html" in run("fit x.csv --transpose --report").out
+
+
+def test_a_subset_with_a_sheet_added_afterwards(table, visit, tmp_path):
+    sheet = pd.DataFrame({"taken": pd.date_range("2020", periods=60, freq="min")}, table.index)[20:]
+    part = bigpca.pca(table).isel(observation=slice(20, None))
+    page = visit(bigpca.report(part, tmp_path / "page.html", table[20:], metadata=sheet))
+    assert "40 of 60 fitted" in page.inner_text("header") and "of 40 observations" in page.inner_text("#outliers")
+    assert "taken: 2020-01-01 00:20:00" in "".join(traces(page)[0]["text"])

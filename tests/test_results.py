@@ -238,3 +238,13 @@ def test_a_result_stored_in_format_2_opens_whole(tmp_path):
     assert (result.format_version, result.sizes["feature"], result.lane.attrs["categories"]) == (2, 5, ["x", "y"])
     assert result.sizes["observation"] < 12 and len(json.loads(result.steps)) == 11
     assert_array_equal(scores.library_size, table.sum(axis=1))
+
+
+def test_a_result_stored_in_format_3_opens_whole(tmp_path):
+    """The archive was written by release 0.2.0, and must never be written again."""
+    shutil.unpack_archive(Path(__file__).with_name("stored") / "format-3.zip", tmp_path)
+    result = bigpca.open_result(tmp_path)
+    table = pd.DataFrame(np.arange(120.0).reshape(12, 10) ** 2 % 23, list("abcdefghijkl"), list("ABCDEFGHIJ"))
+    assert_allclose(bigpca.project(result, table), result.scores, atol=1e-12)
+    assert_allclose(np.corrcoef(result.scores.T), result.component_correlation, atol=1e-12)
+    assert (result.format_version, json.loads(result.attrs["rotation"])["method"]) == (3, "promax")

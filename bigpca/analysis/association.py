@@ -9,12 +9,13 @@ import scipy.special
 import xarray as xr
 
 from bigpca.analysis import facts
-from bigpca.analysis.covariates import Covariate, Sums, columns_of, sums_with_scores, telling_columns, typed
+from bigpca.analysis.covariates import Covariate, columns_of, typed, varies, varying_annotations
+from bigpca.analysis.score_sums import Sums, sums_with_scores
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, listing
-from bigpca.matrix.subset import positions_of
+from bigpca.options import Options
 from bigpca.passes import check_gaps
-from bigpca.projection.meeting import meeting
+from bigpca.projection.meeting import meeting, places_in
 from bigpca.result.labelling import WEIGHTS
 from bigpca.steps.data import group_moments
 from bigpca.summaries import Moments
@@ -49,7 +50,7 @@ def associations(
     >>> associations(result, {"batch": list("aabb")}).r2.values.round(9)
     array([[1., 0.]])
     """
-    result = facts.fitted(result, "scores")
+    result = facts.checked(result, "scores")
     chosen = _chosen(result, covariates, categorical, "associations")
     return _tested(result, chosen, sums_with_scores(result, list(chosen.values()), memory)[0])
 
@@ -82,9 +83,9 @@ def supplementary(
     >>> supplementary(result, {"batch": list("aabb")}).coordinates.sel(level="b", component=1).item()
     4.5
     """
-    result = facts.fitted(result, "scores")
+    result = facts.checked(result, "scores")
     chosen = _chosen(result, covariates, categorical, "supplementary")
-    sums, origin = sums_with_scores(result, list(chosen.values()), reading.get("memory"))
+    sums, origin = sums_with_scores(result, list(chosen.values()), Options.of_reading(reading).memory)
     tested = _tested(result, chosen, sums)
     numeric = tested.kind == "numeric"
     found = xr.Dataset(
@@ -102,7 +103,7 @@ def supplementary(
     )
     tests = np.where(facts.is_null(result), np.nan, np.concatenate([_v_test(s) for _, s in factors.values()]))
     found = found.assign(count=("level", counts), coordinates=(dims, means), v_test=(dims, tests))
-    if WEIGHTS in result or (data is None and facts.unexplained(result)):
+    if WEIGHTS in result or (data is None and not facts.is_whole(result)):
         return found
     levels = [c for c, _ in factors.values()]
     squared = (means**2).sum(axis=1) if data is None else _squared_distances(result, levels, data, reading)
@@ -110,12 +111,12 @@ def supplementary(
     return found.assign(distance=("level", np.sqrt(squared)), level_cos2=(dims, cos2))
 
 
-def _chosen(result: xr.Dataset, covariates: Any, categorical: Any, user: str) -> dict[str, Covariate]:
+def _chosen(result: xr.Dataset, covariates: Any, categorical: Any, caller: str) -> dict[str, Covariate]:
     levels = [categorical] if isinstance(categorical, str) else list(categorical)
     if covariates is None:
-        chosen, columns = telling_columns(result), columns_of(result, levels, user)
+        chosen, columns = varying_annotations(result), columns_of(result, levels, caller)
     else:
-        chosen, columns = {}, columns_of(result, covariates, user)
+        chosen, columns = {}, columns_of(result, covariates, caller)
     if unknown := set(levels) - set(columns):
         raise BigPCAError(
             f"categorical= names {listing(unknown)}, and the covariates are {listing(columns)}. Correct it."
@@ -125,7 +126,8 @@ def _chosen(result: xr.Dataset, covariates: Any, categorical: Any, user: str) ->
         raise BigPCAError("The observations have no annotations that vary. Give covariates=, or fit with metadata=.")
     if empty := [name for name, values in chosen.items() if pd.isna(values).all()]:
         raise BigPCAError(f"{listing(empty)} is missing for every observation. Fill it in, or leave it out.")
-    return chosen
+    # Squares of a number in extreme units would leave the range of floats.
+    return {name: c if isinstance(c, pd.Categorical) else c / (np.nanmax(np.abs(c)) or 1) for name, c in chosen.items()}
 
 
 def _tested(result: xr.Dataset, chosen: dict[str, Covariate], sums: list[Sums]) -> xr.Dataset:
@@ -153,10 +155,11 @@ def _test(values: Covariate, sums: Sums) -> tuple[Array, Array, Array]:
     (mean, squares), n, terms = _spread(sums), sums.counts.sum(), max(1, len(sums.counts) - 1)
     if isinstance(values, pd.Categorical):
         between = sums.counts @ (sums.scores / sums.counts[:, None] - mean) ** 2
-        r2, correlation = between / squares if len(sums.counts) > 1 else mean * np.nan, mean * np.nan
+        r2, correlation = between / squares if 1 < len(sums.counts) < n else mean * np.nan, mean * np.nan
     else:
-        varies = np.fmin.reduce(values) < np.fmax.reduce(values)
-        correlation = np.clip(sums.products / np.sqrt(squares * n * (np.nanvar(values) if varies else np.nan)), -1, 1)
+        correlation = np.clip(
+            sums.products / np.sqrt(squares * n * (np.nanvar(values) if varies(values) else np.nan)), -1, 1
+        )
         r2 = correlation**2
     r2, freedom = np.clip(r2, 0, 1), n - terms - 1
     return r2, scipy.special.betaincc(terms / 2, freedom / 2, r2) if freedom > 0 else r2 * np.nan, correlation
@@ -180,14 +183,7 @@ def _v_test(sums: Sums) -> Array:
 def _squared_distances(result: xr.Dataset, factors: list[pd.Categorical], data: Any, reading: dict[str, Any]) -> Array:
     distances = []
     with meeting(result, data, reading, fitted_only=True) as (session, matrix, fit, *_):
-        names, theirs = (
-            result.indexes.get(result.attrs["observation_dim"]),
-            matrix.labels.coords.indexes.get(matrix.labels.observation_dim),
-        )
-        if matrix.shape[0] != len(factors[0]):
-            raise BigPCAError("The result has only some of the fitted observations. Give a whole result, or no data=.")
-        same = names is None or theirs is None or names.equals(theirs)
-        rows, p = slice(None) if same else positions_of(theirs, names), matrix.shape[1]
+        rows, p = places_in(result, matrix.labels, matrix.shape[0]), matrix.shape[1]
         source = session.by_rows(matrix, len(factors))
         for factor in factors:
             count = len(factor.categories) + 1  # The first group takes the gaps.

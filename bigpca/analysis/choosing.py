@@ -1,5 +1,6 @@
 """How many components to keep."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from bigpca.projection.meeting import meeting
 METHODS = ("marchenko-pastur", "parallel", "broken-stick", "kaiser", "variance", "reconstruction")
 _TRACY_WIDOM_99 = 2.0234  # The largest variance of noise passes so many of its own units once in a hundred.
 _SHUFFLE_TOL = 1e-3
+_DOMINANT = 0.7  # A first component with such a share counts, even if it is a single feature.
+_MOST_LOUD = 2
 
 
 class TooFewError(BigPCAError):
@@ -61,33 +64,48 @@ def choose_components(
     >>> choose_components(bigpca.pca(signal + rng.normal(size=signal.shape), 10))
     3
     """
-    result = facts.fitted(result)
+    result = facts.checked(result)
     facts.require_choice("method", method, METHODS)
     facts.require_unrotated(result, "choose_components")
     facts.require_leading(result, "choose_components")
+    facts.require_all_features(result, "choose_components")
+    Options.of_reading(reading)
     if method in ("marchenko-pastur", "reconstruction"):
         facts.require_centred(result, f"The method {method!r}")
-    kept = facts.leading(result, None)
+    kept = facts.leading(result, min(facts.rank(result), int((~facts.is_null(result)).sum())))
     variances, total, rank = kept.explained_variance.values, float(result.total_variance), facts.rank(result)
     if method == "variance":
         facts.require_share("share", share, 0.9)
         count = int(np.searchsorted(variances.cumsum(), share * total * (1 - 1e-12))) + 1
+        settled = count <= len(variances)
     elif method == "reconstruction":
         count = _least_reconstruction_error(kept)
+        settled = len(variances) >= 2 * count + 3  # The error may rise for a few components, and then fall again.
+    elif method == "marchenko-pastur":
+        count, settled = _above_noise(kept)
     else:
         limits = {
-            "marchenko-pastur": lambda: _noise_edges(kept),
             "parallel": lambda: _shuffled(kept, data, permutations, seed, reading),
             "broken-stick": lambda: total / rank * np.cumsum(1 / np.arange(rank, 0, -1))[::-1][: len(variances)],
             "kaiser": lambda: 1 if facts.option(result, "scale") else total / int(result.center.count()),
         }[method]()
         count = int(np.argmin([*(variances > limits), False]))
-    if count >= len(variances) + (method == "variance") and facts.unexplained(kept):
+        settled = count < len(variances)
+    if not settled and facts.has_more(result):
         raise TooFewError(
-            f"The method {method!r} keeps all {counted(len(variances), 'fitted component')}, and may keep more. "
+            f"The method {method!r} cannot tell from {counted(len(variances), 'component')}, and may keep more. "
             "Fit again with a larger n_components."
         )
     return min(count, len(variances))
+
+
+def suitable_count(result: xr.Dataset) -> int:
+    """How many components to judge outliers on: some variance must be left for Q, and some freedom for T²."""
+    usable = facts.leading(result, None).sizes["component"]
+    most = min(usable - (not facts.has_more(result)), facts.n_observations(result) // 3)
+    with suppress(BigPCAError):
+        return min(most, max(2, choose_components(result)))
+    return most
 
 
 def _residuals(result: xr.Dataset) -> tuple[Array, Array]:
@@ -98,20 +116,22 @@ def _residuals(result: xr.Dataset) -> tuple[Array, Array]:
     return np.maximum(variance[variance > 0] - explained, 0), squares.cumsum(axis=0)
 
 
-def _noise_edges(result: xr.Dataset) -> Array:
-    """For each component: the edge of noise with the variances that the earlier ones leave in the features.
+def _above_noise(result: xr.Dataset) -> tuple[int, bool]:
+    """Test each component against noise with the variances that the earlier ones leave in the features.
 
     Scaled features are alike to begin with, so the edge of the plain law holds for them too, and the lower counts.
+    Returns also whether some component ended the search.
     """
     (left, leverage), freedom = _residuals(result), facts.n_observations(result) - 1
-    variances, edges = result.explained_variance.values, np.full(result.sizes["component"], np.inf)
     plain = _edge(np.full(left.shape[1], left[0].mean()), freedom) if facts.option(result, "scale") else np.inf
-    for j in range(min(len(edges), facts.rank(result) - 1)):
-        noise = left[j] / np.maximum(1 - leverage[j], 1e-9)
-        edges[j] = min(plain, _edge(noise, freedom - j))
-        if variances[j] <= edges[j]:
-            break
-    return edges
+    count = int(left.shape[1] > 2 and float(result.explained_variance_ratio[0]) > _DOMINANT)
+    for j, variance in enumerate(result.explained_variance.values[: facts.rank(result) - 1]):
+        noise = left[j] / np.maximum(1 - leverage[j], 0.1)  # A feature that was a component has little left to tell.
+        if variance > min(plain, _edge(noise, freedom - j)):
+            count = j + 1
+        elif (leverage[j + 1] - leverage[j]).max() < 0.5 or j > 2 * count + _MOST_LOUD:
+            return count, True  # Otherwise it is one loud feature, behind which there may be more.
+    return count, False
 
 
 def _edge(variances: Array, freedom: int) -> float:
@@ -139,6 +159,7 @@ def _shuffled(result: xr.Dataset, data: Any, permutations: int, seed: int, readi
     facts.require_count("permutations", permutations)
     if data is None:
         raise BigPCAError('The method "parallel" shuffles the data that was fitted. Give that as data=.')
+    facts.require_all_observations(result, 'The method "parallel"')
     center = facts.option(result, "center")
     options = Options(result.sizes["component"], center=center, tol=_SHUFFLE_TOL, seed=seed, scores=False)
     with meeting(result, data, reading, fitted_only=True) as (session, matrix, fit, *_):

@@ -17,7 +17,7 @@ from bigpca.solvers.vectors import signs
 
 _LARGEST = 5000
 _WORST_CONDITION = 1e6  # Rounding alone parts the vectors of a defective matrix by about 1e-8.
-_EQUAL = 1e-10  # Eigenvalues, relative to the matrix.
+_EQUAL = 1e-10  # Eigenvalues of a Markov matrix.
 
 
 def spectral(matrix: Any) -> xr.Dataset:
@@ -85,7 +85,7 @@ def _diagonalised(values: Array) -> tuple[Array, Array]:
 
 def _span_repeated(matrix: Array, eigenvalues: Array, vectors: Array) -> None:
     """LAPACK may give a repeated eigenvalue the same vector twice, although it has enough."""
-    tolerance, left = _EQUAL * np.abs(matrix).max(), np.ones(len(matrix), bool)
+    tolerance, left = 1e-14 * np.linalg.norm(matrix) * len(matrix) ** 0.5, np.ones(len(matrix), bool)
     for first in range(len(matrix)):
         copies = np.flatnonzero(left & (np.abs(eigenvalues - eigenvalues[first]) <= tolerance))
         left[copies] = False
@@ -126,7 +126,7 @@ def split(decomposition: xr.Dataset, vector: Any, **reading: Any) -> xr.DataArra
         directions, left = decomposition.right.T, decomposition.left
         coefficients = left.values @ _ordered(vector, left[left.dims[-1]])
     else:
-        result = facts.fitted(decomposition)
+        result = facts.checked(decomposition)
         directions, coefficients = result.components * result.scale.variable, _scores(result, vector, reading)
     weights = xr.Variable("component", coefficients)
     return (directions * weights).assign_coords(coefficient=weights).rename("parts")
@@ -150,7 +150,7 @@ def _scores(result: xr.Dataset, observation: Any, reading: dict[str, Any]) -> Ar
     if isinstance(observation, list) or getattr(observation, "ndim", 0) > 0:
         scores = project(result, np.asarray(observation) if isinstance(observation, list) else observation, **reading)
     else:
-        dim = facts.fitted(result, "scores").attrs["observation_dim"]
+        dim = facts.checked(result, "scores").attrs["observation_dim"]
         try:
             scores = result.scores.sel({dim: observation})
         except (KeyError, IndexError, TypeError, ValueError) as error:

@@ -16,13 +16,19 @@ from bigpca.matrix.annotations import free_name
 from bigpca.options import is_number
 from bigpca.result.labelling import WEIGHTS, with_components
 
-_RESOLUTION = 300 * float(np.finfo(np.float64).eps)
-_WHOLE = 1e-9  # A smaller share of the variance counts as none.
+_EPSILON = float(np.finfo(np.float64).eps)
 
 
-def fitted(result: Any, *variables: str) -> xr.Dataset:
-    """A checked result with these variables, besides those that every fit has."""
-    return with_components(result, "components", "explained_variance", "feature_variance", *variables)
+def checked(result: Any, *variables: str) -> xr.Dataset:
+    """A result with these variables, besides those that every fit has, and with something along each dimension."""
+    result = with_components(result, "components", "explained_variance", "feature_variance", *variables)
+    scores = result.scores if "scores" in variables else result.components
+    if not (result.center.ndim and result.components.size and scores.ndim > 1 and scores.size):
+        raise BigPCAError(
+            f"The result has the sizes {dict(result.sizes)}, so a selection has left nothing along some dimension, or "
+            "removed it. Select with a list or a mask that keeps something."
+        )
+    return result
 
 
 def option(result: xr.Dataset, name: str) -> Any:
@@ -35,19 +41,33 @@ def n_observations(result: xr.Dataset) -> int:
     return int(result.attrs["n_observations"])
 
 
-def require_unrotated(result: xr.Dataset, user: str) -> None:
+def require_unrotated(result: xr.Dataset, caller: str) -> None:
     if WEIGHTS in result:
-        raise BigPCAError(f"{user} is for principal components, and these are rotated. Give the result before rotate.")
+        raise BigPCAError(
+            f"{caller} is for principal components, and these are rotated. Give the result before rotate."
+        )
 
 
-def require_centred(result: xr.Dataset, user: str) -> None:
+def require_centred(result: xr.Dataset, caller: str) -> None:
     if not option(result, "center"):
-        raise BigPCAError(f"{user} needs a centred PCA. Fit again without center=False.")
+        raise BigPCAError(f"{caller} needs a centred PCA. Fit again without center=False.")
 
 
-def require_leading(result: xr.Dataset, user: str) -> None:
+def require_leading(result: xr.Dataset, caller: str) -> None:
     if not np.array_equal(result.component, np.arange(result.sizes["component"]) + 1):
-        raise BigPCAError(f"{user} needs the components in order from the first. Give the whole result.")
+        raise BigPCAError(f"{caller} needs the components in order from the first. Give the whole result.")
+
+
+def require_all_features(result: xr.Dataset, caller: str) -> None:
+    if not np.allclose((vectors(result) ** 2).sum(axis=0), 1):
+        raise BigPCAError(
+            f"{caller} needs all the fitted features. Give the whole result, or fit again with features=."
+        )
+
+
+def require_all_observations(result: xr.Dataset, caller: str) -> None:
+    if "scores" in result and result.scores.size != n_observations(result) * result.sizes["component"]:
+        raise BigPCAError(f"{caller} needs all the fitted observations. Give the whole result.")
 
 
 def require_choice(name: str, value: Any, choices: Iterable[str]) -> None:
@@ -83,27 +103,38 @@ def rank(result: xr.Dataset) -> int:
     return min(live, result.attrs.get("n_observations", live + 1) - centred)
 
 
-def noise_floor(result: xr.Dataset) -> float:
-    """The variance that rounding alone could give a component."""
-    single = "scores" in result and result.scores.dtype == np.float32
-    resolution = float(np.finfo(np.float32).eps) if single else _RESOLUTION
-    floor = resolution**2 * (
-        float(result.total_variance) + np.nanmax((result.center.values / result.scale.values) ** 2)
-    )
-    return floor * max(1, result.center.size / result.attrs.get("n_observations", np.inf))
+def rounding_variances(result: xr.Dataset) -> Array:
+    """For each feature, the variance that the rounding of its values and of the arithmetic could give it."""
+    stored = float(np.finfo(result.scores.dtype).eps) if "scores" in result else _EPSILON
+    squares = np.nan_to_num((result.center.values / result.scale.values) ** 2 + scaled_variance(result).values).ravel()
+    squares *= (result.feature_variance.values.ravel() > 0) | (not option(result, "center"))
+    rounding = stored**2 * squares + (300 * _EPSILON) ** 2 * float(result.total_variance)
+    return rounding * max(1, result.center.size / result.attrs.get("n_observations", np.inf))
 
 
 def is_null(result: xr.Dataset) -> Array:
     """Flags the components that are zero to the precision of the data, or of the solver."""
-    lost = result.relative_error.values >= 1 if "relative_error" in result else False
-    return (result.explained_variance.values <= noise_floor(result)) | lost
+    rounding = rounding_variances(result) @ vectors(result) ** 2
+    return (result.explained_variance.values <= rounding) | (result.relative_error.values >= 1)
 
 
-def unexplained(result: xr.Dataset) -> float:
-    """The variance outside an unrotated result's components."""
-    total = float(result.total_variance)
-    rest = total - float(result.explained_variance.sum())
-    return rest if rest > _WHOLE * total and result.sizes["component"] < rank(result) else 0.0
+def is_whole(result: xr.Dataset) -> bool:
+    """Whether an unrotated result is known to have every component with any variance."""
+    from_first = np.array_equal(np.sort(result.component), np.arange(result.sizes["component"]) + 1)
+    return from_first and (result.sizes["component"] >= rank(result) or bool(is_null(result).any()))
+
+
+def unexplained(result: xr.Dataset) -> tuple[float, float]:
+    """The variance outside an unrotated result's components, or zero if it is lost in theirs; and how much can be."""
+    total, variances = float(result.total_variance), result.explained_variance.values
+    lost = 3 * float(variances @ np.minimum(result.relative_error.values, 1)) + 16 * _EPSILON * total
+    rest = total - float(variances.sum())
+    return rest if rest > lost and not is_whole(result) else 0.0, lost
+
+
+def has_more(result: xr.Dataset) -> bool:
+    """Whether there is variance outside an unrotated result's components."""
+    return unexplained(result)[0] > 0
 
 
 def leading(result: xr.Dataset, n_components: int | None) -> xr.Dataset:
@@ -141,8 +172,8 @@ def feature_names(result: xr.Dataset, positions: Array) -> Array:
     return np.array([labels.feature_name(position) for position in unique], object)[back].reshape(positions.shape)
 
 
-def extended(dataset: xr.Dataset, variables: Mapping[str, Any]) -> xr.Dataset:
-    """With more variables. A coordinate that has one of their names gets an underscore."""
+def with_variables(dataset: xr.Dataset, variables: Mapping[str, Any]) -> xr.Dataset:
+    """A coordinate that has one of their names gets an underscore."""
     for name in variables:
         if name in dataset.coords and dataset[name].dims != (name,):
             dataset = dataset.rename({name: free_name(name, dataset)})

@@ -8,6 +8,7 @@ import xarray as xr
 
 from bigpca.analysis import facts
 from bigpca.errors import BigPCAError
+from bigpca.options import Options
 from bigpca.passes.distances import Cosines
 from bigpca.projection.meeting import meeting
 from bigpca.projection.scoring import score_rows
@@ -26,7 +27,7 @@ def loadings(result: xr.Dataset) -> xr.DataArray:
     array([[3., 0.],
            [0., 2.]])
     """
-    result = facts.fitted(result)
+    result = facts.checked(result)
     return (result.components * result.explained_variance.variable**0.5).rename("loadings")
 
 
@@ -39,7 +40,7 @@ def correlations(result: xr.Dataset) -> xr.DataArray:
     >>> correlations(bigpca.from_covariance([[1, 1.5], [1.5, 4]], scale=True)).sel(component=1).values.round(3)
     array([0.935, 0.935])
     """
-    result = facts.fitted(result)
+    result = facts.checked(result)
     facts.require_centred(result, "A correlation with the components")
     covariances, variance = (
         result[STRUCTURE] if STRUCTURE in result else loadings(result),
@@ -73,7 +74,7 @@ def top_features(result: xr.Dataset, n: int = 10, components: Any = None, sign: 
     >>> top_features(bigpca.pca(table), components=1).feature.tolist()
     ['large', 'small']
     """
-    result = facts.fitted(result)
+    result = facts.checked(result)
     facts.require_count("n", n)
     facts.require_choice("sign", sign, ("both", "positive", "negative"))
     result = result if components is None else facts.selected(result, components)
@@ -85,7 +86,7 @@ def top_features(result: xr.Dataset, n: int = 10, components: Any = None, sign: 
     at = {dim: xr.Variable("entry", places) for dim, places in (cells | {"component": rows}).items()}
     measures = {"loading": loadings(result), "contribution": contributions(result)}
     measures |= {"correlation": correlations(result)} if facts.option(result, "center") else {}
-    labels = facts.extended(result.center.coords.to_dataset(), {name: v.variable for name, v in measures.items()})
+    labels = facts.with_variables(result.center.coords.to_dataset(), {name: v.variable for name, v in measures.items()})
     names = [*cells, *(name for name in labels.coords if name not in (*cells, POSITION)), *measures]
     columns = {name: labels[name].variable.to_base_variable().isel(at, missing_dims="ignore").values for name in names}
     index = pd.MultiIndex.from_arrays([result.component.values[rows], ranks + 1], names=["component", "rank"])
@@ -109,8 +110,8 @@ def contributions(result: xr.Dataset, of: str = "features") -> xr.DataArray:
     """
     facts.require_choice("of", of, _SIDES)
     if of == "features":
-        return (100 * facts.fitted(result).components ** 2).rename("contributions")
-    result = facts.fitted(result, "scores", "singular_values")
+        return (100 * facts.checked(result).components ** 2).rename("contributions")
+    result = facts.checked(result, "scores", "singular_values")
     factors = 10 / result.singular_values.variable.where(~facts.is_null(result))
     return ((result.scores * factors.astype(result.scores.dtype)) ** 2).rename("contributions")
 
@@ -135,19 +136,15 @@ def cos2(result: xr.Dataset, of: str = "features", data: Any = None, **reading: 
     array([[0.36]])
     """
     facts.require_choice("of", of, _SIDES)
-    result = facts.fitted(result)
+    result, _ = facts.checked(result), Options.of_reading(reading)
     if of == "features":
         return (correlations(result) ** 2).rename("cos2")
     facts.require_unrotated(result, "cos2 of observations")
     if data is not None:
         with meeting(result, data, reading) as met:
             return score_rows(met, result, Cosines).rename("cos2")
-    require_whole(result, "cos2 of observations")
-    squares = facts.fitted(result, "scores").scores ** 2
+    if not facts.is_whole(result):
+        raise BigPCAError("cos2 of observations needs their distances. Give data=, or fit all the components.")
+    squares = facts.checked(result, "scores").scores ** 2
     lengths = squares.variable.sum("component", skipna=False)
     return (squares / lengths.where(lengths > 0, 1)).rename("cos2")
-
-
-def require_whole(result: xr.Dataset, user: str) -> None:
-    if facts.unexplained(result):
-        raise BigPCAError(f"{user} needs the distances from the centre. Give data=, or fit all the components.")

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-import scipy.special
 import xarray as xr
 
 from bigpca.analysis import facts
-from bigpca.blocks import Array
+from bigpca.analysis.limits import is_fitted, q_limit, t2_limit
 from bigpca.errors import BigPCAError, counted
 from bigpca.passes import Reader
 from bigpca.passes.distances import PIECE, Distances, Measurer
@@ -20,9 +19,6 @@ from bigpca.result import Labeller
 from bigpca.summaries import Largest
 
 _MOST_EXPLAINED = 200  # Observations, by each statistic.
-_ENOUGH_FOR_SPREAD, _SAMPLE = 30, 100_000
-_OFF_THE_SPAN = 1e-8  # Of the total variance. Where the fit left none, iterated components may miss so much.
-_UPPER = 0.9  # The quantile that gives the spread: near the tail that matters, and below up to a tenth of outliers.
 
 
 def outliers(
@@ -49,7 +45,7 @@ def outliers(
     n_drivers : int
         How many features to name for a flagged observation.
     fitted_only : bool
-        Leave out the observations that a filter or a subset kept from the fit.
+        Take only the result's own observations, and not those that a filter or a subset left out.
     **reading
         As in :func:`bigpca.project`.
 
@@ -71,8 +67,9 @@ def outliers(
     >>> int(found.q_flagged[0]), int(found.q_drivers[0, 0])
     (42, 3)
     """
-    result = facts.fitted(result)
+    result = facts.checked(result)
     facts.require_unrotated(result, "outliers")
+    facts.require_all_features(result, "outliers")
     facts.require_share("alpha", alpha, 0.01)
     facts.require_count("n_drivers", n_drivers)
     kept, n = facts.leading(result, n_components), facts.n_observations(result)
@@ -90,13 +87,16 @@ def outliers(
             worst = reader.write(distances, ArraySink(table), "Distances", cached=True).parts
             check_finite(table, reader, measurer)
     (t2, q), labeller = table.T, Labeller(matrix.labels)
-    limits = {"t2": _t2_limit(kept, t2, alpha), "q": _q_limit(result, kept, q, alpha)}
+    fitted = is_fitted(kept, t2)
+    limits = {"t2": t2_limit(kept, alpha, fitted), "q": q_limit(result, kept, q, alpha, fitted)}
     dim, flags = labeller.observation_dim, (t2 > limits["t2"], q > limits["q"])
     variables = {"t2": t2, "q": q, "t2_flag": flags[0], "q_flag": flags[1], "outlier": flags[0] | flags[1]}
     found = labeller.dataset({}, [dim], {"alpha": alpha, "n_components": count, "observation_dim": dim})
-    found = facts.extended(found, {name: (dim, values) for name, values in variables.items()})
+    found = facts.with_variables(found, {name: (dim, values) for name, values in variables.items()})
     for (name, limit), largest in zip(limits.items(), worst, strict=True):
-        found = facts.extended(found, {f"{name}_limit": limit, **_drivers(name, limit, largest, found[dim], kept, fit)})
+        found = facts.with_variables(
+            found, {f"{name}_limit": limit, **_drivers(name, limit, largest, found[dim], kept, fit)}
+        )
     return found
 
 
@@ -108,51 +108,3 @@ def _drivers(name: str, limit: float, largest: Largest, names: xr.DataArray, res
         f"{name}_drivers": (dims, facts.feature_names(result, fit.positions[features])),
         f"{name}_driver_shares": (dims, shares),
     }
-
-
-def _t2_limit(kept: xr.Dataset, t2: Array, alpha: float) -> float:
-    """The fitted observations have a beta distribution, and give themselves away by their sum. New ones have an F."""
-    n, k, ddof = facts.n_observations(kept), kept.sizes["component"], facts.option(kept, "ddof")
-    centred = facts.option(kept, "center")
-    share = scipy.special.betainccinv(k / 2, (n - k - centred) / 2, alpha)
-    if len(t2) == n and abs(t2.sum() / (k * (n - ddof)) - 1) < 1e-5:
-        return float((n - ddof) * (n - centred) / n * share)
-    share = scipy.special.betainccinv(k / 2, (n - k + 1 - centred) / 2, alpha)
-    return float((n - ddof) * (n + centred) / n * share / (1 - share))
-
-
-def _q_limit(result: xr.Dataset, kept: xr.Dataset, q: Array, alpha: float) -> float:
-    others = result.explained_variance.drop_sel(component=kept.component).values
-    rounding, unknown = 100 * facts.noise_floor(result), facts.unexplained(result)
-    if (mean := others.sum() + unknown) <= rounding:
-        return max(rounding, _OFF_THE_SPAN * float(result.total_variance))
-    if not unknown:
-        return mean * _jackson_mudholkar(others / mean, alpha)
-    freedom = _freedom_of(q) if len(q) >= _ENOUGH_FOR_SPREAD else _freedom_from(result, others, unknown)
-    freedom = float(np.clip(freedom, 1, facts.rank(result) - kept.sizes["component"]))
-    return float(mean / freedom * scipy.special.chdtri(freedom, alpha))
-
-
-def _jackson_mudholkar(shares: Array, alpha: float) -> float:
-    second, third = (shares**2).sum(), (shares**3).sum()
-    power = max(1e-3, 1 - 2 * third / (3 * second**2))
-    base = 1 - scipy.special.ndtri(alpha) * power * (2 * second) ** 0.5 + second * power * (power - 1)
-    return float(max(base, 0) ** (1 / power))
-
-
-def _freedom_of(q: Array) -> float:
-    """Of the chi-square that Q resembles. Its cube root is nearly normal, and quantiles are deaf to the outliers."""
-    roots = np.cbrt(np.random.default_rng(0).choice(q, _SAMPLE) if len(q) > _SAMPLE else q)
-    middle, upper = np.quantile(roots, (0.5, _UPPER))
-    spread = (upper - middle) / scipy.special.ndtri(_UPPER)
-    # The root has a variance of 2 / (9 h) about 1 - 2 / (9 h).
-    return np.inf if spread == 0 else 2 / 9 * ((middle + np.hypot(middle, 2 * spread)) / (2 * spread)) ** 2
-
-
-def _freedom_from(result: xr.Dataset, others: Array, unknown: float) -> float:
-    """From the result alone, taking what its components leave in the features as uncorrelated."""
-    squares = unknown**2 / (facts.rank(result) - result.sizes["component"])
-    if facts.option(result, "center"):
-        explained = facts.vectors(result) ** 2 @ result.explained_variance.values
-        squares = max(squares, np.nansum((facts.scaled_variance(result).values.ravel() - explained) ** 2))
-    return (others.sum() + unknown) ** 2 / (others @ others + squares)

@@ -8,7 +8,8 @@ import scipy.linalg
 import xarray as xr
 
 from bigpca.analysis import facts
-from bigpca.analysis.covariates import observation_labels, one_column, sums_with_scores, typed
+from bigpca.analysis.covariates import observation_labels, one_column, typed, varies
+from bigpca.analysis.score_sums import sums_with_scores
 from bigpca.errors import BigPCAError, counted
 from bigpca.projection import project
 from bigpca.result import check_result
@@ -46,10 +47,10 @@ def regress(
     >>> model.coefficients.values.round(9), round(float(model.intercept), 9)
     (array([ 3., -1.]), 7.0)
     """
-    kept = facts.leading(facts.fitted(result, "scores"), n_components)
+    kept = facts.leading(facts.checked(result, "scores"), n_components)
     name, column = one_column(kept, y, "regress")
     response = typed(column.astype(np.float64) if column.dtype.kind == "b" else column)
-    if isinstance(response, pd.Categorical) or not np.fmin.reduce(response) < np.fmax.reduce(response):
+    if isinstance(response, pd.Categorical) or not varies(response):
         raise BigPCAError(f"The response {name!r} is not a number that varies. Give one; for levels, see associations.")
     (sums,), origin = sums_with_scores(kept, [response], memory, crossed=True)
     (n,), (total,) = sums.counts, sums.scores
@@ -73,7 +74,7 @@ def regress(
         "r2": ("component", np.minimum(1, np.cumsum(steps**2) / (n * np.nanvar(response)))),
     }
     model = kept.drop_dims(observation_labels(kept).observation_dim)
-    return facts.extended(model, variables).assign_attrs(response=name, n_responses=int(n))
+    return facts.with_variables(model, variables).assign_attrs(response=name, n_responses=int(n))
 
 
 def predict(model: xr.Dataset, data: Any, absent: str = "raise", **reading: Any) -> xr.DataArray:

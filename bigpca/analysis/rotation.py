@@ -53,9 +53,10 @@ def rotate(
     >>> np.sort(bigpca.analysis.loadings(rotated).values.round(3), axis=None)
     array([0.316, 0.316, 0.949, 0.949])
     """
-    result = facts.fitted(result)
+    result = facts.checked(result)
     facts.require_choice("method", method, ("varimax", "promax"))
     facts.require_unrotated(result, "rotate")
+    facts.require_all_features(result, "rotate")
     if not (is_number(power) and power > 1):
         raise BigPCAError(f"power={power!r} is not valid. Give a number above 1, such as 4.")
     kept = facts.leading(result, n_components)
@@ -107,7 +108,7 @@ def _rotated(kept: xr.Dataset, turn: Array, lengths: Array) -> xr.Dataset:
         WEIGHTS: maps(to_scores),
         STRUCTURE: maps(roots[:, None] * back),
         "explained_variance": ("component", lengths**2),
-        "explained_variance_ratio": ("component", lengths**2 / float(kept.total_variance)),
+        "explained_variance_ratio": ("component", roots**2 @ (turn * back) / float(kept.total_variance)),
         "relative_error": ("component", np.full(len(turn), float(kept.relative_error.max()))),
         "rotation": (("unrotated_component", "component"), turn),
         "component_correlation": (("other_component", "component"), back.T @ back),
@@ -118,4 +119,4 @@ def _rotated(kept: xr.Dataset, turn: Array, lengths: Array) -> xr.Dataset:
         scores = kept.scores.variable.transpose(..., "component")
         variables["scores"] = scores.dims, scores.data @ to_scores.astype(scores.dtype)
     names = {"component": numbers, "unrotated_component": kept.component.values, "other_component": numbers}
-    return facts.extended(kept, variables).assign_coords(names)
+    return facts.with_variables(kept, variables).assign_coords(names)

@@ -39,7 +39,7 @@ def standard_errors(result: xr.Dataset, n_effective: float | str | None = None) 
     -------
     xarray.DataArray
         With the coordinates ``n_effective`` and ``separated``, which is False for a component that lies
-        within its standard error of a neighbour, and so may be a mixture of both.
+        within its standard error of a neighbour, and so may be a mixture of both, or whose neighbour was not fitted.
 
     Examples
     --------
@@ -47,7 +47,7 @@ def standard_errors(result: xr.Dataset, n_effective: float | str | None = None) 
     >>> standard_errors(bigpca.from_covariance([[10, 0], [0, 1]]), n_effective=50).values.round(2)
     array([2. , 0.2])
     """
-    result = facts.fitted(result)
+    result = facts.checked(result)
     facts.require_unrotated(result, "standard_errors")
     if n_effective is None:
         sizes = np.full(result.sizes["component"], float(facts.n_observations(result)))
@@ -59,14 +59,17 @@ def standard_errors(result: xr.Dataset, n_effective: float | str | None = None) 
     else:
         raise BigPCAError(f'n_effective={n_effective!r} is not valid. Give a number above zero, or "autocorrelation".')
     variances = result.explained_variance.values
-    errors, gaps = variances * np.sqrt(2 / sizes), np.pad(np.abs(np.diff(variances)), 1, constant_values=np.inf)
-    separated = np.minimum(gaps[:-1], gaps[1:]) > errors
+    errors, numbers = variances * np.sqrt(2 / sizes), result.component.values
+    known = {0: np.inf, facts.rank(result) + 1: -np.inf} | dict(zip(numbers, variances, strict=True))
+    before, after = (np.array([known.get(number + step, np.nan) for number in numbers]) for step in (-1, 1))
+    separated = np.minimum(before - variances, variances - after) > errors
     coords = {"component": result.component.values, "n_effective": ("component", sizes)}
     return xr.DataArray(errors, coords | {"separated": ("component", separated)}, "component", "standard_error")
 
 
 def _autocorrelation(result: xr.Dataset) -> np.ndarray:
-    facts.require_centred(facts.fitted(result, "scores"), "The autocorrelation")
+    facts.require_centred(facts.checked(result, "scores"), "The autocorrelation")
+    facts.require_all_observations(result, "The autocorrelation")
     scores, squares = result.scores.transpose(..., "component").data, result.singular_values.values**2
     lagged = np.asarray(np.einsum("ij,ij->j", scores[:-1], scores[1:], dtype=np.float64))
     return np.divide(lagged, squares, out=np.zeros(len(squares)), where=~facts.is_null(result))
@@ -89,8 +92,9 @@ def compression(result: xr.Dataset) -> pd.DataFrame:
     >>> compression(bigpca.pca(rank_one, 1)).loc[1].round(2)[["ratio", "relative_error"]].tolist()
     [76.92, 0.0]
     """
-    result = facts.fitted(result)
+    result = facts.checked(result)
     facts.require_unrotated(result, "compression")
+    facts.require_all_features(result, "compression")
     n, p, total = facts.n_observations(result), int(result.center.count()), float(result.total_variance)
     size, variances = result.scores.dtype.itemsize if "scores" in result else 8, result.explained_variance.values
     stored = np.arange(1, len(variances) + 1) * (size * n + 8 * result.center.size) + 16 * result.center.size

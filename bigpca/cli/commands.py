@@ -119,10 +119,7 @@ def fit_or_plan(
         allow_holes=allow_holes,
         storage_options=flags.storage(storage_options),
     )
-    if out is not None and Path(out).suffix.lower() in (".csv", ".tsv", ".parquet", ".nc", ".h5", ".npy", ".zip"):
-        raise BigPCAError(
-            f"A result is a Zarr folder, not a file like {out}. Write one with -o NAME.zarr, then run export."
-        )
+    _check_zarr_name(out)
     if report is not None:
         from bigpca.reporting import check_report
 
@@ -271,6 +268,7 @@ def reconstruct(
     from bigpca.cli.display import print_compression
     from bigpca.paths import as_path, check_apart, resolved
 
+    _check_zarr_name(out)
     storage = flags.storage(storage_options)
     fitted = bigpca.open_result(result, storage_options=storage)
     check_apart(resolved(as_path(out, storage)), [result], "result")
@@ -291,6 +289,13 @@ def demo(
     from bigpca.cli.demo import run_demo
 
     run_demo(folder, report, cells, _shown(None))
+
+
+def _check_zarr_name(out: str | None) -> None:
+    if out is not None and Path(out).suffix.lower() in (".csv", ".tsv", ".parquet", ".nc", ".h5", ".npy", ".zip"):
+        raise BigPCAError(
+            f"The output is a Zarr folder, not a file like {out}. Give -o NAME.zarr; export makes tables of a result."
+        )
 
 
 def _page_for(result: str) -> str:

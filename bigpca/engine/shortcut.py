@@ -1,7 +1,7 @@
 """A short pass over blocks that the workers hold, run without a graph.
 
 Scheduling a graph takes some 30 ms, which can be half of such a pass; calling the workers takes 3. This gives
-the same bits as the graph, and leaves every mishap to it.
+the same bits as the graph, and leaves it to that if a worker or a block has gone.
 """
 
 import asyncio

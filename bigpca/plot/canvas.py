@@ -20,6 +20,7 @@ from bigpca.result.labelling import WEIGHTS
 BLUE, RED, GREY, FAINT = "#0072b2", "#c2410c", "#555555", "#c8c8c8"
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and four more.
 _PALETTE = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933", "#882255", "#000000")
+ZERO_LINE: Any = {"color": "#e2e2e2", "linewidth": 0.8, "zorder": 0}
 _LONGEST = 32
 _off_screen = ContextVar("off_screen", default=False)
 
@@ -51,7 +52,10 @@ def palette(count: int) -> list[str]:
     colors = [
         color for name in ("tab20", "tab20b") for start in (0, 1) for color in colormaps[name](range(start, 20, 2))
     ]
-    return [to_hex(colors[number % len(colors)]) for number in range(count)]
+    return [
+        *(to_hex(colors[number % len(colors)]) for number in range(count - 1)),
+        "#000000",
+    ]  # The last may be "others".
 
 
 def shortened(name: Any, longest: int = _LONGEST) -> str:
@@ -86,9 +90,16 @@ def plane(result: xr.Dataset, components: Any, ax: Axes | None, size: tuple[floa
         raise BigPCAError(f"components={components!r} is not valid. Give two different numbers, such as (1, 2).")
     pair, ax = facts.selected(result, components), axes(ax, size)
     ax.set(**dict(zip(("xlabel", "ylabel"), axis_titles(pair), strict=True)))
-    for line in (ax.axhline, ax.axvline):
-        line(0, color="#e2e2e2", linewidth=0.8, zorder=0)
+    ax.axhline(0, **ZERO_LINE)
+    ax.axvline(0, **ZERO_LINE)
     return pair, ax
+
+
+def colorbar(ax: Axes, scale: Any, title: str, bottom: float = 0, height: float = 1) -> Any:
+    figure: Any = ax.get_figure()
+    bar = figure.colorbar(scale, ax.inset_axes((1.03, bottom, 0.028, height)), label=title)
+    bar.outline.set_visible(False)
+    return bar
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], **options: Any) -> Any:

@@ -10,10 +10,11 @@ from matplotlib.ticker import MaxNLocator
 
 from bigpca import analysis
 from bigpca.analysis import facts
+from bigpca.analysis.choosing import suitable_count
 from bigpca.errors import BigPCAError, counted
-from bigpca.plot.canvas import BLUE, FAINT, GREY, RED, axes, component_names, legend, literal, palette
+from bigpca.plot.canvas import BLUE, FAINT, GREY, RED, axes, colorbar, component_names, legend, literal, palette
 from bigpca.plot.naming import name_points
-from bigpca.plot.points import MOST_MARKS, Aspect, draw_points
+from bigpca.plot.points import MOST_MARKS, Encoding, draw_points
 
 _QUANTILES = 400
 
@@ -24,24 +25,28 @@ def scree(
     *,
     kept: int | None = None,
     cumulative: bool = False,
-    errors: xr.DataArray | None = None,
+    errors: bool | float | str = False,
     ax: Axes | None = None,
 ) -> Axes:
     """The share of the variance in each of the first components.
 
-    Those after ``kept`` are grey. ``cumulative`` adds the running total, and ``errors`` bars for what
-    :func:`bigpca.analysis.standard_errors` returned.
+    Those after ``kept`` are grey. ``cumulative`` adds the running total, and ``errors`` the standard errors: give
+    True, or the ``n_effective`` of :func:`bigpca.analysis.standard_errors`.
     """
     facts.require_count("n_components", n_components)
-    table, ax = analysis.summary(result).iloc[:n_components], axes(ax, (6.4, 3.8))
+    facts.require_count("kept", kept or 1)
+    table, ax = analysis.summary(facts.checked(result)).iloc[:n_components], axes(ax, (6.4, 3.8))
     numbers, shares = table.index.to_numpy(), 100 * table.share.to_numpy()
     colors = np.where(np.arange(len(table)) < (len(table) if kept is None else kept), BLUE, FAINT)
-    spread = None if errors is None else 100 * errors.sel(component=numbers).values / float(result.total_variance)
+    spread = None
+    if errors is not False:
+        found = analysis.standard_errors(result, None if errors is True else errors).values[:n_components]
+        spread = 100 * found / float(result.total_variance)
     bars = ax.bar(numbers, shares, 0.8, color=colors, yerr=spread, error_kw={"ecolor": GREY, "elinewidth": 0.9})
     if cumulative:
         (line,) = ax.plot(numbers, 100 * table.cumulative_share, ".-", color=RED, linewidth=1)
         legend(ax, [line], ["Cumulative"], loc="center right")
-    elif len(table) <= 12 and errors is None:
+    elif len(table) <= 12 and spread is None:
         ax.bar_label(bars, fmt="%.1f", padding=2, fontsize="small", color=GREY)
     ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     ax.set(xlabel="Component", ylabel="Share of the variance (%)", xlim=(numbers.min() - 0.7, numbers.max() + 0.7))
@@ -50,7 +55,7 @@ def scree(
 
 def qq(result: xr.Dataset, components: Any = None, *, ax: Axes | None = None) -> Axes:
     """The standardised scores of some components, by default the first three, against normal quantiles."""
-    result = facts.fitted(result, "scores")
+    result = facts.checked(result, "scores")
     chosen = (
         facts.leading(result, None).isel(component=slice(3))
         if components is None
@@ -71,18 +76,21 @@ def qq(result: xr.Dataset, components: Any = None, *, ax: Axes | None = None) ->
     return ax
 
 
-def outliers(found: xr.Dataset, data: Any = None, *, names: int = 8, ax: Axes | None = None, **options: Any) -> Axes:
+def outliers(result: xr.Dataset, data: Any = None, *, names: int = 8, ax: Axes | None = None, **options: Any) -> Axes:
     """Q against T², with their limits, and ``names`` for so many of the furthest that are flagged.
 
-    ``found`` is what :func:`bigpca.analysis.outliers` returned, or a result to give it with ``data`` and ``options``.
+    The arguments go to :func:`bigpca.analysis.outliers`; or give, alone, what that returned. Of a result with all its
+    components, those above the noise are kept.
     """
-    if data is not None:
-        found = analysis.outliers(found, data, **options)
+    facts.require_count("names", names or 1)
+    if data is not None and facts.is_whole(facts.checked(result)):
+        options = {"n_components": suitable_count(result) or 1} | options
+    found = result if data is None else analysis.outliers(result, data, **options)
     if not isinstance(found, xr.Dataset) or "t2_limit" not in found:
         raise BigPCAError("plot.outliers needs the data as well as the result, or what analysis.outliers returned.")
     t2, q, flags, ax = found.t2.values, found.q.values, found.outlier.values, axes(ax, (6.8, 4.8))
     limits = float(found.t2_limit), float(found.q_limit)
-    kinds = Aspect(f"α = {found.attrs['alpha']:g}", flags.astype(np.int8), ["Within limits", "Flagged"])  # noqa: RUF001
+    kinds = Encoding(f"α = {found.attrs['alpha']:g}", flags.astype(np.int8), ["Within limits", "Flagged"])  # noqa: RUF001
     draw_points(ax, t2, q, kinds)
     flagged = np.flatnonzero(flags)
     flagged = flagged[np.argsort(-np.maximum(t2[flagged] / limits[0], q[flagged] / limits[1]), kind="stable")]
@@ -99,15 +107,16 @@ def outliers(found: xr.Dataset, data: Any = None, *, names: int = 8, ax: Axes | 
 
 
 def associations(
-    found: xr.Dataset, covariates: Any = None, n_components: int = 10, *, alpha: float = 0.05, ax: Axes | None = None
+    result: xr.Dataset, covariates: Any = None, n_components: int = 10, *, alpha: float = 0.05, ax: Axes | None = None
 ) -> Axes:
     """A grid of R², with a star where the adjusted p-value is below ``alpha``.
 
-    ``found`` is what :func:`bigpca.analysis.associations` returned, or a result to give to it with ``covariates``.
+    The first two arguments go to :func:`bigpca.analysis.associations`; or give, alone, what that returned.
     """
     facts.require_count("n_components", n_components)
-    if not (isinstance(found, xr.Dataset) and "p_adjusted" in found.data_vars):
-        found = analysis.associations(found, covariates)
+    tested = isinstance(result, xr.Dataset) and "p_adjusted" in result.data_vars
+    found = result if tested else analysis.associations(result, covariates)
+    found = found.expand_dims([dim for dim in ("covariate", "component") if dim not in found.dims])
     found = found.isel(component=slice(n_components))
     r2, p = (found[name].transpose("covariate", "component").values for name in ("r2", "p_adjusted"))
     ax = axes(ax, (2.8 + 0.5 * r2.shape[1], 1.3 + 0.4 * max(2, len(r2))))
@@ -120,6 +129,5 @@ def associations(
     ax.set_xlabel(f"Component (* adjusted p < {alpha:g})" if r2.shape[1] <= 20 else "Component")
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
-    figure: Any = ax.get_figure()
-    figure.colorbar(image, ax.inset_axes((1.02, 0, 0.025, 1)), label="R²").outline.set_visible(False)
+    colorbar(ax, image, "R²")
     return ax

@@ -13,7 +13,7 @@ from bigpca.analysis import facts
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, listing
 from bigpca.matrix import POSITIONS
-from bigpca.plot.canvas import BLUE, FAINT, GREY, RED, axes, axis_titles, literal, plane
+from bigpca.plot.canvas import BLUE, FAINT, GREY, RED, ZERO_LINE, axes, axis_titles, colorbar, literal, plane
 from bigpca.plot.naming import name_points
 
 _MOST_DOTS = 20_000
@@ -22,7 +22,7 @@ _MOST_DOTS = 20_000
 def loadings(result: xr.Dataset, component: int = 1, n_features: int = 20, *, ax: Axes | None = None) -> Axes:
     """One component's loadings: bars for the ``n_features`` largest, a field's map, or a curve along a measurement."""
     facts.require_count("component", component)
-    single = facts.selected(facts.fitted(result), component)
+    single = facts.selected(facts.checked(result), component)
     values, title = analysis.loadings(single).isel(component=0), f"Loading on {axis_titles(single)[0]}"
     values = values.squeeze() if values.size > 1 else values
     if values.ndim > 2:
@@ -33,9 +33,9 @@ def loadings(result: xr.Dataset, component: int = 1, n_features: int = 20, *, ax
     if values.ndim == 2:
         return _map(values, title, ax)
     along = values[values.dims[0]]
-    if along.dtype.kind == "f" and values.size > n_features and POSITIONS not in along.attrs:
+    if values.size > n_features and _is_measured(along):
         ax, values = axes(ax, (7.4, 3.2)), values.sortby(along)
-        ax.axhline(0, color="#e2e2e2", linewidth=0.8)
+        ax.axhline(0, **ZERO_LINE)
         ax.plot(values[along.name], values, color=BLUE, linewidth=1.2)
         ax.set(xlabel=_title(along), ylabel=title)
         return ax
@@ -62,7 +62,7 @@ def correlation_circle(
 
     ``supplementary`` adds arrows for numeric covariates, given as to :func:`bigpca.analysis.associations`.
     """
-    pair, ax = plane(facts.fitted(result), components, ax, (5.6, 5.4))
+    pair, ax = plane(facts.checked(result), components, ax, (5.6, 5.4))
     correlations = analysis.correlations(pair)
     tips, names = longest(pair, correlations, n_features)
     if len(dots := _rows(pair, correlations)) > len(tips):
@@ -75,11 +75,12 @@ def correlation_circle(
             linewidths=0,
             rasterized=len(dots) > 2000,
         )
-    draw_arrows(ax, tips, RED)
-    colors = [RED] * len(tips)
+    shafts, colors = draw_arrows(ax, tips, RED), [RED] * len(tips)
     if supplementary is not None:
         others = analysis.associations(pair, supplementary).correlation.dropna("covariate")
-        draw_arrows(ax, others.values, BLUE)
+        if not others.size:
+            raise BigPCAError("supplementary= has no numbers that vary. For levels, see analysis.supplementary.")
+        shafts = np.vstack([shafts, draw_arrows(ax, others.values, BLUE)])
         tips, colors = np.vstack([tips, others]), colors + [BLUE] * len(others)
         names = np.concatenate([names.astype(object), others.covariate.values])
     ax.add_patch(Circle((0, 0), 1, fill=False, color=GREY, linewidth=0.8))
@@ -90,7 +91,7 @@ def correlation_circle(
         xticks=np.linspace(-1, 1, 5),
         yticks=np.linspace(-1, 1, 5),
     )
-    name_points(ax, tips, list(names), colors, np.concatenate([tips * part for part in np.linspace(0.2, 0.95, 8)]))
+    name_points(ax, tips, list(names), colors, shafts)
     return ax
 
 
@@ -109,10 +110,38 @@ def longest(result: xr.Dataset, values: xr.DataArray, count: int) -> tuple[Array
     return rows[order[:count]], facts.feature_names(result, order[:count])
 
 
-def draw_arrows(ax: Axes, tips: Array, color: str) -> None:
+def draw_arrows(ax: Axes, tips: Array, color: str) -> Array:
+    """Returns points along their shafts, for names to avoid."""
     style = {"arrowstyle": "-|>", "color": color, "linewidth": 1, "shrinkA": 0, "shrinkB": 0, "mutation_scale": 8}
     for tip in tips:
         ax.annotate("", tip, (0, 0), arrowprops=style, zorder=4, in_layout=False)
+    return np.concatenate([tips * part for part in np.linspace(0.2, 0.95, 8)])
+
+
+def _is_measured(along: xr.DataArray) -> bool:
+    """Whole numbers are names or positions, unless they are evenly spaced from somewhere past the start."""
+    if along.dtype.kind in "iu" and POSITIONS not in along.attrs:
+        return bool(along.min() > 1) and len(np.unique(np.diff(along))) == 1
+    return along.dtype.kind == "f"
+
+
+def _unwrapped(values: xr.DataArray, dim: Any) -> xr.DataArray:
+    """Longitudes start after their widest gap, so that a region across the date line is in one piece."""
+    east = values[dim].values
+    gaps = np.diff(east, append=east[0] + 360)
+    if gaps.max() <= 1.5 * gaps[-1]:
+        return values
+    return values.assign_coords({dim: values[dim].copy(data=east + 360 * (east <= east[gaps.argmax()]))}).sortby(dim)
+
+
+def _with_gaps(values: xr.DataArray, dim: Any) -> xr.DataArray:
+    """Cells of NaN beside a jump in a coordinate, across which their neighbours would be stretched."""
+    steps = np.diff(at := values[dim].values)
+    if len(steps) < 3 or not values.indexes[dim].is_unique:
+        return values
+    usual = np.maximum(np.r_[steps[1], steps[:-1]], np.r_[steps[1:], steps[-2]])
+    jumps = np.flatnonzero(steps > 3 * usual)
+    return values.reindex({dim: np.sort([*at, *at[jumps] + usual[jumps], *at[jumps + 1] - usual[jumps]])})
 
 
 def _rows(result: xr.Dataset, values: xr.DataArray) -> Array:
@@ -121,7 +150,9 @@ def _rows(result: xr.Dataset, values: xr.DataArray) -> Array:
 
 def _map(values: xr.DataArray, title: str, ax: Axes | None) -> Axes:
     values = values.T if str(values.dims[0]).lower().startswith(("lon", "x")) else values
-    values = values.sortby([dim for dim in values.dims if dim in values.indexes and values[dim].dtype.kind in "iuf"])
+    for dim in [dim for dim in values.indexes if values[dim].dtype.kind in "iuf"]:
+        values = _unwrapped(values.sortby(dim), dim) if str(dim).lower().startswith("lon") else values.sortby(dim)
+        values = _with_gaps(values, dim)
     down, across = (values[dim] for dim in values.dims)
     y, x = (c.values if c.dtype.kind in "iuf" else np.arange(c.size) for c in (down, across))
     on_earth = str(down.name).lower().startswith("lat") and str(across.name).lower().startswith("lon")
@@ -130,8 +161,7 @@ def _map(values: xr.DataArray, title: str, ax: Axes | None) -> Axes:
     step = 1 + max(values.shape) // 2000
     thinned = x[::step], y[::step], values.values[::step, ::step]
     mesh = ax.pcolormesh(*thinned, cmap=colors, vmin=-reach, vmax=reach, shading="nearest", rasterized=True)
-    figure: Any = ax.get_figure()
-    figure.colorbar(mesh, ax.inset_axes((1.02, 0, 0.025, 1)), label=title).outline.set_visible(False)
+    colorbar(ax, mesh, title)
     for axis, coordinate in ((ax.xaxis, across), (ax.yaxis, down)):
         axis.set_label_text(_title(coordinate))
         if coordinate.dtype.kind not in "iuf":

@@ -11,7 +11,7 @@ import xarray as xr
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, counted, listing
-from bigpca.matrix import POSITIONS, Matrix
+from bigpca.matrix import POSITIONS, Labels, Matrix
 from bigpca.matrix.subset import positions_of
 from bigpca.options import Options
 from bigpca.passes import Session, check_gaps, moments_of
@@ -61,7 +61,7 @@ def meeting(
         usual = int(result.attrs["observation_axis"])
         axis, places = match(replay.inputs, usual, source, 0 if is_list(data) else axis, needed, absent)
         given, present = annotated_matrix(session, source, axis, options.observations, places >= 0), places[places >= 0]
-        given = given.narrowed(_fitted_rows(result, given)) if fitted_only else given
+        given = given.narrowed(places_in(result, given.labels, given.shape[0]) >= 0) if fitted_only else given
         found = int(needed[present].sum())
         filling = absent if found < needed.sum() else "raise"
         fit = Fit.of(result, WEIGHTS if WEIGHTS in result and filling != "lstsq" else "components")
@@ -74,20 +74,21 @@ def meeting(
             raise
 
 
-def _fitted_rows(result: xr.Dataset, matrix: Matrix) -> Array | None:
-    """A mask of the observations that were fitted, or None if the data has just those."""
-    dim, n, count = result.attrs["observation_dim"], matrix.shape[0], result.attrs.get("n_observations")
-    ours, theirs = result.indexes.get(dim), matrix.labels.coords.indexes.get(matrix.labels.observation_dim)
-    if n == count and (ours is None or theirs is None or len(ours) != count or ours.equals(theirs)):
-        return None
+def places_in(result: xr.Dataset, labels: Labels, n: int) -> Array:
+    """Where each of the data's observations is among the result's, or -1. All of the result's must be there."""
+    dim = next((d for d in result.scores.dims if d != "component"), "") if "scores" in result else ""
+    count = result.sizes.get(dim, result.attrs.get("n_observations", 0))
+    ours, theirs = result.indexes.get(dim), labels.coords.indexes.get(labels.observation_dim)
+    if n == count and (ours is None or theirs is None or ours.equals(theirs)):
+        return np.arange(n)
     if ours is not None and theirs is None and result[dim].attrs.get(POSITIONS) == n:
         theirs = pd.RangeIndex(n)
     if ours is not None and theirs is not None and ours.is_unique:
-        fitted = positions_of(theirs, ours) >= 0
-        if fitted.sum() == count:
-            return fitted
+        places = positions_of(theirs, ours)
+        if (places >= 0).sum() == count:
+            return places
     raise BigPCAError(
-        f"The result was fitted to {counted(count or 0, 'observation')}, which cannot be told among the data's "
+        f"The result has {counted(count, 'observation')}, which cannot be told among the data's "
         f"{n:,}. Give the data that was fitted, and name any subset of it with observations=."
     )
 

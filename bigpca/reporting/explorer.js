@@ -12,6 +12,9 @@
   // Plotly reads tags and entities in any text that it is given.
   const literal = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
+  const MONTH = 30 * 86400;
+  const date = (seconds, span) => new Date(1000 * seconds).toISOString().slice(0, span > MONTH ? 10 : 19).replace("T", " ");
+
   function trace(chosen, name, marker, detail) {
     return {
       type,
@@ -36,8 +39,14 @@
     }
     const known = rows.filter((row) => !isMissing(row));
     const colorbar = { title: { text: literal(by.name), side: "right" }, thickness: 14, len: 0.7, outlinewidth: 0 };
-    const marker = { color: known.map((row) => by.values[row]), colorscale: "Viridis", colorbar };
-    return [missing, trace(known, by.name, marker, (row) => `${by.name}: ${by.values[row]}`)];
+    const [cmin, cmax] = by.range;
+    const shown = (value) => (by.dates ? date(value, cmax - cmin) : value);
+    if (by.dates) {
+      colorbar.tickvals = [0, 0.25, 0.5, 0.75, 1].map((part) => cmin + part * (cmax - cmin));
+      colorbar.ticktext = colorbar.tickvals.map(shown);
+    }
+    const marker = { color: known.map((row) => by.values[row]), colorscale: "Viridis", cmin, cmax, colorbar };
+    return [missing, trace(known, by.name, marker, (row) => `${by.name}: ${shown(by.values[row])}`)];
   }
 
   function ellipse() {

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from bigpca.analysis import facts
-from bigpca.analysis.covariates import Covariate, observation_labels
+from bigpca.analysis.covariates import Covariate, observation_labels, on_a_scale
 from bigpca.blocks import Array
+from bigpca.matrix.annotations import as_series
 from bigpca.plot.canvas import BLUE, FAINT, axis_titles, palette, shortened
-from bigpca.plot.points import lumped
+from bigpca.plot.points import color_range, lumped
 from bigpca.reporting.findings import Findings
 
 MOST_POINTS = 20_000
@@ -21,21 +22,21 @@ class Explorer:
     """A random sample of the observations, in an order of which any beginning is one too."""
 
     def __init__(self, findings: Findings) -> None:
-        live, dim = findings.live, observation_labels(findings.live).observation_dim
-        self.total, self.findings = live.sizes[dim], findings
+        shown, dim = findings.shown, observation_labels(findings.shown).observation_dim
+        self.total, self.findings = shown.sizes[dim], findings
         rows = np.random.default_rng(0).choice(self.total, min(self.total, MOST_POINTS), replace=False)
-        scores = live.scores.transpose(dim, "component").data[np.sort(rows)]
+        scores = shown.scores.transpose(dim, "component").data[np.sort(rows)]
         self.rows, self.scores = rows, np.asarray(scores)[rows.argsort().argsort()]
-        self.names = [shortened(name, _LONGEST_NAME) for name in live[dim].to_index()[rows]]
+        self.names = [shortened(name, _LONGEST_NAME) for name in shown[dim].to_index()[rows]]
 
     def sample(self, count: int) -> dict[str, Any]:
-        live, rows = self.findings.live, self.rows[:count]
-        round_ellipse = facts.option(live, "center") and "component_correlation" not in live
+        shown, rows = self.findings.shown, self.rows[:count]
+        round_ellipse = facts.option(shown, "center") and "component_correlation" not in shown
         return {
             "total": self.total,
             "names": self.names[:count],
-            "titles": axis_titles(live),
-            "variances": live.explained_variance.values.tolist() if round_ellipse else None,
+            "titles": axis_titles(shown),
+            "variances": shown.explained_variance.values.tolist() if round_ellipse else None,
             "scores": [_rounded(column) for column in self.scores[:count].T],
             "colors": [self._color(name, values, rows) for name, values in self.findings.covariates.items()],
             "plain": BLUE,
@@ -48,13 +49,20 @@ class Explorer:
             codes, levels = lumped(values)
             names = [shortened(level, _LONGEST_NAME) for level in levels]
             return entry | {"codes": codes[rows].tolist(), "levels": names, "palette": palette(len(levels))}
-        if (given := self.findings.live[name].values).dtype.kind == "M":
-            years = 1970 + (given[rows] - np.datetime64(0, "s")) / np.timedelta64(31_556_952, "s")
-            return entry | {"values": _rounded(years)}
-        return entry | {"values": _rounded(values[rows])}
+        given = on_a_scale(as_series(self.findings.shown[name].variable[rows]))
+        if is_date := given.dtype.kind == "M":
+            values = ((given - pd.Timestamp(0)) / pd.Timedelta(seconds=1)).round().to_numpy()
+        numbers, ends = values if is_date else values[rows], color_range(values)
+        listed = _rounded(numbers, 0 if is_date else None)
+        return entry | {
+            "values": listed,
+            "range": [float(np.nan_to_num(ends.vmin or 0)), float(np.nan_to_num(ends.vmax or 0))],
+            "dates": is_date,
+        }
 
 
-def _rounded(values: Array) -> list[float | None]:
-    spread = np.fmax.reduce(values) - np.fmin.reduce(values)
-    digits = int(np.ceil(-np.log10(spread / _STEPS))) if spread > 0 else 12
+def _rounded(values: Array, digits: int | None = None) -> list[float | None]:
+    if digits is None:
+        spread = np.fmax.reduce(values) - np.fmin.reduce(values)
+        digits = int(np.ceil(-np.log10(spread / _STEPS))) if spread > 0 else 12
     return [None if value != value else round(value, max(digits, 0)) for value in values.tolist()]

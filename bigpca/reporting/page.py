@@ -9,9 +9,13 @@ from typing import Any
 import xarray as xr
 
 from bigpca.analysis import facts
+from bigpca.analysis.covariates import columns_of, observation_labels
 from bigpca.errors import BigPCAError, require
+from bigpca.matrix.annotations import as_variable
+from bigpca.options import Options
 from bigpca.outputs import check_file, replacing
 from bigpca.paths import PathLike, as_path, resolved
+from bigpca.result import storable_names
 from bigpca.version import __version__
 
 MOST_BYTES = 9_500_000
@@ -34,20 +38,25 @@ def report(
     out : path
         A local file whose name ends in ``.html``.
     data : path or array, optional
-        What was fitted. With it, the page shows the outliers.
+        What was fitted. With it, the page shows the outliers, unless the result is rotated.
     title : str, optional
         By default, the file's name.
     overwrite : bool
         Replace a file at ``out``.
     **reading
-        As in :func:`bigpca.project`.
+        As in :func:`bigpca.project`. The columns of ``metadata`` are shown too.
 
     Returns
     -------
     pathlib.Path
         The file. It holds names, annotations and scores of the observations, so share it as you would those.
     """
-    result = facts.fitted(result)
+    options = Options.of_reading(reading)
+    result = facts.checked(result, *["scores"] * ("scores" in facts.checked(result)))
+    if options.metadata is not None and "scores" in result:
+        dim, columns = observation_labels(result).observation_dim, columns_of(result, options.metadata, "metadata=")
+        free = storable_names(columns, [*map(str, result.data_vars), *map(str, result.dims)])
+        result = result.assign_coords({free[name]: as_variable(dim, column) for name, column in columns.items()})
     check = partial(check_report, out, overwrite, result.encoding.get("inputs", ()))
     with replacing(target := resolved(as_path(out)), check) as path:
         path.write_bytes(_page(result, data, target.stem if title is None else title, reading))

@@ -13,6 +13,7 @@ import xarray as xr
 
 from bigpca import analysis, plot
 from bigpca.analysis import facts
+from bigpca.analysis.covariates import lies_along_a_scale, observation_labels
 from bigpca.errors import counted
 from bigpca.plot.canvas import component_names, off_screen, shortened
 from bigpca.plot.points import MOST_MARKS
@@ -43,6 +44,7 @@ class Table(NamedTuple):
     header: Sequence[str]
     rows: list[list[str]]
     text: int = 1
+    wide: bool = False
 
 
 class Section(NamedTuple):
@@ -52,9 +54,10 @@ class Section(NamedTuple):
 
 
 def overview(findings: Findings) -> dict[str, str]:
-    result = findings.result
+    result, fitted = findings.result, findings.result.attrs.get("n_observations")
+    here = result.scores.size // result.sizes["component"] if "scores" in result else fitted
     return {
-        **({"Observations": f"{result.attrs['n_observations']:,}"} if "n_observations" in result.attrs else {}),
+        **({"Observations": f"{here:,}" if here == fitted else f"{here:,} of {fitted:,} fitted"} if fitted else {}),
         "Features": f"{int(result.center.count()):,}",
         "Components": f"{result.sizes['component']:,}",
         "Variance kept": f"{float(result.explained_variance_ratio.sum()):.1%}",
@@ -68,20 +71,20 @@ def sections(findings: Findings) -> Iterator[Section]:
 
 
 def _observations(findings: Findings) -> Section | None:
-    live, color = findings.live, next(iter(findings.covariates), None)
-    if "scores" not in live:
+    shown, color = findings.shown, next(iter(findings.covariates), None)
+    if "scores" not in shown:
         return None
-    first, dim = live.component.values[:2], live.attrs["observation_dim"]
-    drawn = "The density of all observations" if live.sizes[dim] > MOST_MARKS else "The observations"
-    normal = " The ellipse would hold 95% of normal data." if len(first) == 2 and facts.option(live, "center") else ""
-    pictures = [_picture(f"{drawn}.{normal}", plot.scores, live, first, color)]
-    if dim in live.indexes and live[dim].dtype.kind == "M" and len(first) == 2:
-        pictures.append(_picture("The first component over time.", plot.scores, live, first[0]))
-    elif len(first) == 2 and live.center.ndim == 1:
+    first, dim = shown.component.values[:2], observation_labels(shown).observation_dim
+    drawn = "The density of all observations" if shown.sizes[dim] > MOST_MARKS else "The observations"
+    normal = " The ellipse would hold 95% of normal data." if len(first) == 2 and facts.option(shown, "center") else ""
+    pictures = [_picture(f"{drawn}.{normal}", plot.scores, shown, first, color)]
+    if lies_along_a_scale(shown) and len(first) == 2:
+        pictures.append(_picture(f"The first component along {shortened(dim)}.", plot.scores, shown, first[0]))
+    elif len(first) == 2 and shown.center.ndim == 1:
         pictures.append(
-            _picture("Biplot, with the longest loadings in each direction.", plot.biplot, live, first, color)
+            _picture("Biplot, with the longest loadings in each direction.", plot.biplot, shown, first, color)
         )
-    pictures.append(_picture("Scores against normal quantiles. Groups and outliers leave the line.", plot.qq, live))
+    pictures.append(_picture("Scores against normal quantiles. Groups and outliers leave the line.", plot.qq, shown))
     return Section("Observations", pictures, [])
 
 
@@ -102,25 +105,29 @@ def _variance(findings: Findings) -> Section:
 
 
 def _features(findings: Findings) -> Section:
-    live, pictures = findings.live, []
-    numbers, names, shape = live.component.values, component_names(live), live.center.squeeze().shape
+    shown, pictures = findings.shown, []
+    numbers, names, shape = shown.component.values, component_names(shown), shown.center.squeeze().shape
     for number, name in zip(numbers[: 4 if len(shape) == 2 else 2], names, strict=False) if len(shape) <= 2 else ():
-        pictures.append(_picture(f"Loadings on {name}.", plot.loadings, live, number))
-    if len(numbers) > 1 and facts.option(live, "center") and len(shape) < 2:
+        pictures.append(_picture(f"Loadings on {name}.", plot.loadings, shown, number))
+    if len(numbers) > 1 and facts.option(shown, "center") and len(shape) < 2:
         caption = "Correlations of the features with the first two components."
-        pictures.append(_picture(caption, plot.correlation_circle, live, numbers[:2]))
+        pictures.append(_picture(caption, plot.correlation_circle, shown, numbers[:2]))
     rows = []
-    for name, vector in zip(names, facts.vectors(live).T, strict=True):
+    for name, vector in zip(names, facts.vectors(shown).T, strict=True):
         order = np.argsort(-np.abs(vector), kind="stable")
         ends = (order[sign * vector[order] > 0][: 8 if len(shape) < 2 else 2] for sign in (1, -1))
-        rows.append([name, *("; ".join(shortened(n, 60) for n in facts.feature_names(live, end)) for end in ends)])
-    return Section("Features", pictures, [_table("Largest loadings", ("Component", "Positive", "Negative"), rows, 3)])
+        rows.append([name, *("; ".join(shortened(n, 60) for n in facts.feature_names(shown, end)) for end in ends)])
+    return Section(
+        "Features",
+        pictures,
+        [_table("Largest loadings", ("Component", "Positive", "Negative"), rows, 3)._replace(wide=True)],
+    )
 
 
 def _associations(findings: Findings) -> Section | None:
     if (tested := findings.associations) is None:
         return None
-    rows, names = [], component_names(findings.live)
+    rows, names = [], component_names(findings.shown)
     for number, best in enumerate(tested.r2.fillna(-1).values.argmax(axis=1)):
         entry = tested.isel(covariate=number, component=best)
         p = float(entry.p_adjusted)
@@ -148,7 +155,7 @@ def _outliers(findings: Findings) -> Section | None:
         f"Each limit would flag {found.attrs['alpha']:.0%} of normal data."
     )
     header = "Observation", "Driven by", "Statistic", "Value", "Limit"
-    tables = [_table("The furthest out", header, rows, 3)] if rows else []
+    tables = [_table("The furthest out", header, rows, 3)._replace(wide=True)] if rows else []
     return Section("Outliers", [_picture(caption, plot.outliers, found)], tables)
 
 
