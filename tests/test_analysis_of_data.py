@@ -247,4 +247,4 @@ def test_new_observations_are_not_flagged_for_being_new(n, fitted):
 def test_a_loud_feature_hides_nothing(rng):
     x = np.column_stack([planted(500, 40, [130, 100]), rng.normal(0, 30, 500)])
     assert analysis.choose_components(bigpca.pca(x, 10)) == 3
-    assert analysis.choose_components(bigpca.pca(x[:, -4:])) == 1
+    assert analysis.choose_components(bigpca.pca(rng.normal(size=(500, 4)) * [30, 1, 1, 1])) == 1

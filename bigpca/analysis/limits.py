@@ -33,15 +33,15 @@ def q_limit(result: xr.Dataset, kept: xr.Dataset, q: Array, alpha: float, fitted
     others = result.explained_variance.drop_sel(component=kept.component).values
     (unknown, lost), whole = facts.unexplained(result), facts.is_whole(result)
     iterated = _ITERATED * float(result.total_variance) * (result.attrs["solver"] == "krylov")
-    rounding, mean = 10 * facts.rounding_variances(result).sum() + iterated, others.sum() + unknown
+    rounding, mean = 10 * facts.rounding_variances(result).sum() + iterated, float(others.sum() + unknown)
     if whole:
         limit = mean * _jackson_mudholkar(others / mean, alpha) if mean > rounding else 0
         return max(rounding, limit + (0 if fitted or mean <= rounding else _overfit(result, kept)))
     enough = len(q) >= _ENOUGH_FOR_SPREAD
     if not unknown:  # It is too small beside the components to be told from their variances.
-        mean = max(mean, min(mean + lost, float(np.median(q)) if enough else np.inf))
+        mean = float(np.clip(np.median(q) if enough else np.inf, mean, mean + lost))
     freedom = _freedom_of(q) if enough else _freedom_from(result, others, unknown) if unknown else 1
-    degrees = float(np.clip(freedom, 1, max(1, _live_features(result) - kept.sizes["component"])))
+    degrees = float(max(1, min(freedom, _live_features(result) - kept.sizes["component"])))
     mean += 0 if fitted or not unknown else _overfit(result, kept)
     return max(rounding, float(mean / degrees * scipy.special.chdtri(degrees, alpha)))
 
