@@ -68,21 +68,19 @@ def impute(session: Session, by_rows: Matrix, census: Census) -> Model:
         noise = noise_variance(variances, features.total / (n - options.ddof), n, p)
         return Model.of_spectrum(features.center, features.scale, found.components[:, :count], variances[:count], noise)
 
-    return converged(session, refit, refit(Model.of_means(census.means)), census, np.ones(len(census.means)))
+    return converged(session, refit, refit(Model.of_means(census.means)), census)
 
 
-def converged(session: Session, refit: Callable[[Model], Model], model: Model, census: Census, strides: Array) -> Model:
-    """``strides`` multiply each feature's step, where the iteration is known to fall short by so much."""
+def converged(session: Session, refit: Callable[[Model], Model], model: Model, census: Census) -> Model:
     observed, options, mixer = census.observed, session.options, Anderson()
-    units = np.sqrt(np.divide(observed.m2, observed.weight, out=np.ones(len(strides)), where=observed.m2 > 0))
+    units = np.sqrt(np.divide(observed.m2, observed.weight, out=np.ones(len(observed.m2)), where=observed.m2 > 0))
     pack, first = partial(_packed, model, units), model
     with session.engine.rounds("Imputing") as report:
         for _ in range(MOST_ROUNDS):
             if session.engine.checkpoint is not None:
                 session.engine.checkpoint.next_key(*model)
-            following = _turned_towards(refit(model), model, units)
+            following = turned_towards(refit(model), model, units)
             state, step = pack(model), pack(following) - pack(model)
-            step[:-1] *= np.repeat(strides, len(step) // len(strides))
             leap = mixer.next(state, step)
             report(change := max(np.abs(step).max(), np.abs(leap - state).max() / 10))
             if change <= options.tol:
@@ -94,7 +92,7 @@ def converged(session: Session, refit: Callable[[Model], Model], model: Model, c
     )
 
 
-def _turned_towards(model: Model, other: Model, units: Array) -> Model:
+def turned_towards(model: Model, other: Model, units: Array) -> Model:
     """Any rotation of the loadings is the same model."""
     ours, theirs = (m.loadings * (m.scale / units)[:, None] for m in (model, other))
     left, _, right = np.linalg.svd(ours.T @ theirs)

@@ -20,7 +20,7 @@ from bigpca.passes.attempt import ScoreStore, Solution, place_for_scores
 from bigpca.passes.census import Census
 from bigpca.passes.features import Features, Scaling, describe
 from bigpca.passes.filling import Model
-from bigpca.passes.imputing import converged, model_size, noise_variance
+from bigpca.passes.imputing import converged, model_size, noise_variance, turned_towards
 from bigpca.passes.products import lazy_scores, multiply
 from bigpca.passes.reader import Reader
 from bigpca.passes.session import Session
@@ -32,6 +32,8 @@ from bigpca.solvers.krylov import iterate
 from bigpca.solvers.vectors import signs
 from bigpca.summaries import Gaps, Moments, Several, Total
 
+_DAMPING = 0.7  # A feature with few values would overshoot at the full stride.
+_SPARE = 8  # Vectors besides the components.
 _WARMING = 4  # Passes over the data with its means in the gaps, to find where to start.
 
 
@@ -64,7 +66,7 @@ def solve_unknown(session: Session, matrix: Matrix, census: Census, store: Score
     options, (n, p), observed = session.options, matrix.shape, census.observed
     live, scaling = observed.m2 != 0, Scaling.of(options, matrix.labels)
     count, (place, route) = model_size(options, n, int(live.sum())), plan_unknown(session, matrix)
-    block = np.random.default_rng(options.seed).standard_normal((p, min(count + 2, int(live.sum())))) * live[:, None]
+    block = np.random.default_rng(options.seed).standard_normal((p, min(count + _SPARE, int(live.sum())))) * live[:, None]
     with Reader(matrix, session.engine) as reader:
         reader.follow(route)
         product = partial(_cross_product, reader, scaling, census)
@@ -81,11 +83,12 @@ def solve_unknown(session: Session, matrix: Matrix, census: Census, store: Score
             return Model.of_spectrum(features.center, features.scale, block[:, :count], variances[:count], noise)
 
         model = means = Model.of_means(census.means)._replace(loadings=np.zeros((p, count)))
+        strides = np.maximum(1, _DAMPING * n / np.where(live, observed.weight, n))
         for _ in range(_WARMING):
             model = refit(means := means._replace(scale=model.scale), block)
-        model = converged(session, refit, model, census, n / np.where(live, observed.weight, n))
+        model = converged(session, lambda model: _stretched(model, refit(model), strides), model, census)
         features, center, _ = product(model, block)
-        iteration = Iteration(count + 2, count + 2, 8 * (count + 2), passes=2)
+        iteration = Iteration(block.shape[1], block.shape[1], 6 * block.shape[1], passes=2)
         found = iterate(
             lambda b: product(model, b, features)[2], p, count, iteration, options.tol, "float64", options.seed, block
         )
@@ -98,6 +101,16 @@ def solve_unknown(session: Session, matrix: Matrix, census: Census, store: Score
         scores = lazy_scores(reader, scorer) if place == "lazy" else scores
     error = Accuracy.predicted(found, KRYLOV_64, features, 1, count).relative
     return model, Solution(KRYLOV_64, features, found.squares, error, components, scores)
+
+
+def _stretched(model: Model, refitted: Model, strides: Array) -> Model:
+    """Out of the loadings' span, a round moves each feature only by the share of its values that are known."""
+    refitted, span = turned_towards(refitted, model, model.scale), np.linalg.qr(model.loadings)[0]
+    rescaled = (refitted.scale / model.scale)[:, None]
+    step = np.column_stack([np.nan_to_num(refitted.center - model.center) / model.scale, refitted.loadings * rescaled - model.loadings])
+    more = (strides[:, None] - 1) * (step - span @ (span.T @ step))
+    more -= span @ (span.T @ more)
+    return refitted._replace(center=refitted.center + more[:, 0] * model.scale, loadings=refitted.loadings + more[:, 1:] / rescaled)
 
 
 def _cross_product(

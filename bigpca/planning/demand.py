@@ -149,7 +149,7 @@ def of_covariance(matrix: Matrix, precision: str) -> Demand:
 
 def of_unknown_entries(matrix: Matrix, count: int, scoring: Demand) -> Demand:
     """Rounds of imputation before the scores, with the states that are mixed and a Krylov basis."""
-    block = 8 * matrix.shape[1] * (count + 2)
+    block = 8 * matrix.shape[1] * (count + 8)
     return scoring._replace(
         passes=50, summary=2 * block, accumulating=2 * block, iterating=60 * block, per_entry=4 * scoring.per_entry
     )
