@@ -62,7 +62,9 @@ def _overfit(result: xr.Dataset, kept: xr.Dataset) -> float:
 
     for _ in range(50):
         found = excess(variances)
-        noise = max(total - noise * (found + 1)[found > 0].sum(), 1e-15 * total) / max(1, p - (found > 0).sum())
+        noise = max(total - noise * float((found + 1)[found > 0].sum()), 1e-15 * total) / max(
+            1, p - int((found > 0).sum())
+        )
     found = excess(seen := kept.explained_variance.values)
     taken = noise * (1 + np.maximum(found**2 - ratio, 0) / (found + ratio))
     return max(0.0, float((seen - taken).sum()))
