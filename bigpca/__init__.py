@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bigpca.projection import project, reconstruct
     from bigpca.reporting import report
     from bigpca.result import open_result, save
+    from bigpca.result.grids import on_grids
     from bigpca.statistics import moments
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "from_covariance",
     "impute",
     "moments",
+    "on_grids",
     "open_result",
     "pca",
     "plan",
@@ -57,6 +59,7 @@ _MODULES = {
     "plan": "fit",
     "project": "projection",
     "reconstruct": "projection",
+    "on_grids": "result.grids",
     "open_result": "result",
     "save": "result",
     "moments": "statistics",

@@ -29,6 +29,7 @@ from bigpca.passes.unknown_entries import plan_unknown, solve_unknown
 from bigpca.paths import PathLike, StorageOptions, without_secrets
 from bigpca.planning import Plan, Planner
 from bigpca.result import Labeller, check_output, open_scores, writing
+from bigpca.result.grids import unstacked, with_maps
 from bigpca.result.steps import reserved_names
 from bigpca.result.storage import ResultWriter
 from bigpca.steps import Step
@@ -216,6 +217,8 @@ def fit(data: Any, options: Options) -> xr.Dataset:
             engine.check_seen([] if writer is None else [writer.folder.parent])
             if options.checkpoint is not None:
                 engine.checkpoint = open_checkpoint(matrix, session.tokens, steps, options)
+            if session.observation_grid is not None:  # The scores are stored once they have their dimensions again.
+                session.options = replace(session.options, out=None)
             settled = settle(session, matrix, bool(steps))
             try:
                 result = _fit(session, settled, steps, writer)
@@ -224,6 +227,7 @@ def fit(data: Any, options: Options) -> xr.Dataset:
                     features=~check_gaps(moments_of(settled.filled, engine), settled.given.labels)
                 )
                 result = _fit(session, Settled(whole, whole), steps, writer)
+            result = with_maps(unstacked(result, session.observation_grid))
             if writer is not None:
                 writer.write(result)
         if engine.checkpoint is not None:
@@ -240,7 +244,7 @@ def _fit(session: Session, settled: Settled, steps: Sequence[Step], writer: Resu
         prepared.matrix,
         Labeller(prepared.matrix.labels, reserved_names(prepared.applied, bool(model or census))),
     )
-    store = None if writer is None else partial(writer.scores, labeller.observation_dim)
+    store = None if writer is None or session.options.out is None else partial(writer.scores, labeller.observation_dim)
     if census is not None:
         model, solution = solve_unknown(session, matrix, census, store)
     else:

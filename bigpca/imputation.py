@@ -20,6 +20,7 @@ from bigpca.planning import find_route, score_dtype
 from bigpca.planning.demand import of_writing
 from bigpca.projection.meeting import meeting
 from bigpca.result import FORMAT, Labeller
+from bigpca.result.grids import unstacked
 from bigpca.result.labelling import recorded_options
 
 _BLOCK = 2**21  # Elements.
@@ -46,7 +47,7 @@ def impute(data: Any, n_components: Any = 2, **options: Any) -> xr.DataArray:
     if isinstance(data, xr.Dataset) and data.attrs.get("format") == FORMAT:
         result, data, reading = data, n_components, options
     else:
-        asked = Options(n_components, **{"missing": "impute"} | options)
+        asked = Options(n_components, missing=options.pop("missing", "impute"), **options)
         result, reading = fit(data, replace(asked, scores=False)), asked.reading()
     missing = reading.get("missing") or ("mean" if recorded_options(result)["missing"] == "mean" else "impute")
     if missing not in ("mean", "impute"):
@@ -61,7 +62,7 @@ def impute(data: Any, n_components: Any = 2, **options: Any) -> xr.DataArray:
         session.release()
     labeller = Labeller(labels, reserved=())
     dims = labeller.observation_dim, *labeller.feature_dims
-    return xr.DataArray(values.reshape(-1, *shape), labeller.coords.coords, dims)
+    return unstacked(xr.DataArray(values.reshape(-1, *shape), labeller.coords.coords, dims), session.observation_grid)
 
 
 def _rows(cells: Array | None, width: int, dtype: Any, tiles: Iterator[Tile]) -> Array:

@@ -14,12 +14,11 @@ from bigpca.matrix import Labels
 from bigpca.matrix.subset import positions_of
 from bigpca.options import Options, is_number
 from bigpca.passes import Features, Solution
-from bigpca.passes.accuracy import Accuracy
-from bigpca.passes.attempt import add_constant_features
+from bigpca.passes.attempt import solution_of_spectrum
+from bigpca.passes.decomposition import Decomposition
 from bigpca.result import Labeller
 from bigpca.solvers import GRAM_64, Wanted
 from bigpca.solvers.gram import Gram
-from bigpca.solvers.vectors import signs
 from bigpca.summaries import CrossProduct
 
 _ROUNDING = 1e-6  # Of a correlation; and, for each feature, of its matrix's least eigenvalue.
@@ -75,14 +74,8 @@ def _solution(product: CrossProduct, features: Features, options: Options) -> So
     if count > present:
         raise BigPCAError(f"n_components={count} is too many. Ask for {present} or fewer.")
     spectrum = Gram().decompose(product, Wanted(min(count, live), options.share and options.share * features.total))
-    solved = len(spectrum.squares)
-    count = solved if options.share else count
-    components = np.zeros((len(features.live), count))
-    components[features.live, :solved] = spectrum.vectors * signs(spectrum.vectors)
-    add_constant_features(components, solved, features)
-    error = Accuracy.predicted(spectrum, GRAM_64, features, 1, solved).relative
-    squares, error = (np.pad(part, (0, count - solved)) for part in (spectrum.squares, error))
-    return Solution(GRAM_64, features, squares, error, components, None)
+    count = len(spectrum.squares) if options.share else count
+    return solution_of_spectrum(Decomposition(features, spectrum, count, live), GRAM_64)
 
 
 def _opened(matrix: Any) -> tuple[Array, Labels, Array]:

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,6 +66,21 @@ def _url(text: str, storage_options: StorageOptions) -> Path:
     except (ValueError, TypeError) as error:
         raise BigPCAError(f"Cannot open {text}: {error}. Check the URL and storage_options=.") from error
     return path
+
+
+def matches(name: Any, storage_options: StorageOptions) -> list[Path]:
+    """The paths that a pattern with ``*`` stands for, in the order of their numbers. Anything else has none."""
+    if not is_path(name) or "*" not in str(name):
+        return []
+    path: Any = as_path(name, storage_options)
+    with reaching(path):
+        if path.exists():
+            return []
+        root = next(parent for parent in path.parents if "*" not in str(parent))
+        found = list(root.glob("/".join(path.parts[len(root.parts) :])))
+    if not found:
+        raise BigPCAError(f"No file matches {path}. Check the pattern.")
+    return sorted(found, key=lambda match: re.sub(r"\d+", lambda number: number[0].zfill(20), str(match)))
 
 
 def resolved(path: Path) -> Path:

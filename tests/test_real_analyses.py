@@ -17,12 +17,14 @@ def expected(real_data, name):
     return json.loads((real_data / f"expected/{name}.json").read_text())
 
 
-@pytest.mark.parametrize(("name", "active"), [("", 41), ("_supplementary_rows", 36)])
+@pytest.mark.parametrize(("name", "active"), [("", 41), ("_supplementary_rows", 36), ("_row_weights", 41)])
 def test_factominer(name, active, real_data):
     r = expected(real_data, f"factominer_decathlon{name}")
     table = pd.read_csv(real_data / r["data"], index_col=0)
     events = table.iloc[:, :10]
-    result = bigpca.pca(events, 5, scale=True, ddof=0, observations=np.arange(41) < active)
+    result = bigpca.pca(
+        events, 5, scale=True, ddof=0, observations=np.arange(41) < active, weights=r.get("row_weights")
+    )
     signs = np.sign((np.array(r["var"]["coord"]["values"]) * result.components.values.T).sum(axis=0))
 
     def same(ours, theirs, signed=False):

@@ -13,6 +13,7 @@ from bigpca.analysis.covariates import Covariate, columns_of, typed, varies, var
 from bigpca.analysis.score_sums import Sums, sums_with_scores
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, listing
+from bigpca.matrix.weights import WEIGHT
 from bigpca.options import Options
 from bigpca.passes import check_gaps
 from bigpca.projection.meeting import meeting, places_in
@@ -101,8 +102,10 @@ def supplementary(
         level=np.concatenate([c.categories.to_numpy(object) for c, _ in factors.values()]),
         level_of=("level", np.repeat(np.array([*factors], object), [len(s.counts) for _, s in factors.values()])),
     )
-    tests = np.where(facts.is_null(result), np.nan, np.concatenate([_v_test(s) for _, s in factors.values()]))
-    found = found.assign(count=("level", counts), coordinates=(dims, means), v_test=(dims, tests))
+    given = result[WEIGHT].values if len(facts.weights(result)) else np.ones(1)
+    repeats = 1 if (given % 1).any() else given.mean()  # Whole weights count observations, as in FactoMineR.
+    tests = np.where(facts.is_null(result), np.nan, np.concatenate([_v_test(s, repeats) for _, s in factors.values()]))
+    found = found.assign(count=("level", counts * repeats), coordinates=(dims, means), v_test=(dims, tests))
     if WEIGHTS in result or (data is None and not facts.is_whole(result)):
         return found
     levels = [c for c, _ in factors.values()]
@@ -140,7 +143,7 @@ def _tested(result: xr.Dataset, chosen: dict[str, Covariate], sums: list[Sums]) 
         "covariate": np.array([*chosen], object),
         "component": result.component.values,
         "kind": ("covariate", np.array(kinds, object)),
-        "n": ("covariate", [part.counts.sum() for part in sums]),
+        "n": ("covariate", [part.rows for part in sums]),
     }
     return xr.Dataset({name: (("covariate", "component"), values) for name, values in variables.items()}, coords)
 
@@ -152,13 +155,13 @@ def _spread(sums: Sums) -> tuple[Array, Array]:
 
 
 def _test(values: Covariate, sums: Sums) -> tuple[Array, Array, Array]:
-    (mean, squares), n, terms = _spread(sums), sums.counts.sum(), max(1, len(sums.counts) - 1)
+    (mean, squares), n, terms = _spread(sums), sums.rows, max(1, len(sums.counts) - 1)
     if isinstance(values, pd.Categorical):
         between = sums.counts @ (sums.scores / sums.counts[:, None] - mean) ** 2
         r2, correlation = between / squares if 1 < len(sums.counts) < n else mean * np.nan, mean * np.nan
     else:
         correlation = np.clip(
-            sums.products / np.sqrt(squares * n * (np.nanvar(values) if varies(values) else np.nan)), -1, 1
+            sums.products / np.sqrt(squares * (sums.own_squares if varies(values) else np.nan)), -1, 1
         )
         r2 = correlation**2
     r2, freedom = np.clip(r2, 0, 1), n - terms - 1
@@ -173,21 +176,22 @@ def _benjamini_hochberg(p: Array) -> Array:
     return adjusted
 
 
-def _v_test(sums: Sums) -> Array:
+def _v_test(sums: Sums, repeats: float) -> Array:
     """Each level's mean, in standard errors of so many drawn without replacement."""
     (mean, squares), counts, n = _spread(sums), sums.counts[:, None], sums.counts.sum()
     with np.errstate(divide="ignore", invalid="ignore"):
-        return (sums.scores / counts - mean) / np.sqrt(squares / n / counts * (n - counts) / (n - 1))
+        return (sums.scores / counts - mean) / np.sqrt(squares / n / counts * (n - counts) / (n * repeats - 1))
 
 
 def _squared_distances(result: xr.Dataset, factors: list[pd.Categorical], data: Any, reading: dict[str, Any]) -> Array:
     distances = []
     with meeting(result, data, reading, fitted_only=True) as (session, matrix, fit, *_):
         rows, p = places_in(result, matrix.labels, matrix.shape[0]), matrix.shape[1]
+        weights = own[rows] if len(own := facts.weights(result)) else own
         source = session.by_rows(matrix, len(factors))
         for factor in factors:
             count = len(factor.categories) + 1  # The first group takes the gaps.
-            fold = partial(group_moments, p, factor.codes[rows].astype(np.int64) + 1, count)
+            fold = partial(group_moments, p, factor.codes[rows].astype(np.int64) + 1, count, weights=weights)
             _, *groups = session.fold_rows("Levels", source, fold, 64 * count * p, 0).parts
             distances += [np.nansum(((group.mean - fit.center) / fit.scale) ** 2) for group in groups]
         check_gaps(reduce(Moments.merge, groups), matrix.labels, masked=np.isnan(fit.center))

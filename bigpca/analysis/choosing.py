@@ -13,6 +13,7 @@ from bigpca.errors import BigPCAError, counted
 from bigpca.options import Options
 from bigpca.passes.permuting import shuffled_squares
 from bigpca.projection.meeting import meeting
+from bigpca.result.grids import stacked
 
 METHODS = ("marchenko-pastur", "parallel", "broken-stick", "kaiser", "variance", "reconstruction")
 _TRACY_WIDOM_99 = 2.0234  # The largest variance of noise passes so many of its own units once in a hundred.
@@ -87,7 +88,7 @@ def choose_components(
         limits = {
             "parallel": lambda: _shuffled(kept, data, permutations, seed, reading),
             "broken-stick": lambda: total / rank * np.cumsum(1 / np.arange(rank, 0, -1))[::-1][: len(variances)],
-            "kaiser": lambda: 1 if facts.option(result, "scale") else total / int(result.center.count()),
+            "kaiser": lambda: 1 if facts.has_unit_variances(result) else total / int(result.center.count()),
         }[method]()
         count = int(np.argmin([*(variances > limits), False]))
         settled = count < len(variances)
@@ -122,19 +123,19 @@ def _above_noise(result: xr.Dataset) -> tuple[int, bool]:
     Scaled features are alike to begin with, so the edge of the plain law holds for them too, and the lower counts.
     Returns also whether some component ended the search.
     """
-    (left, leverage), freedom = _residuals(result), facts.n_observations(result) - 1
-    plain = _edge(np.full(left.shape[1], left[0].mean()), freedom) if facts.option(result, "scale") else np.inf
+    (left, leverage), freedom = _residuals(result), facts.effective_size(result) - 1
+    plain = _edge(np.full(left.shape[1], left[0].mean()), freedom) if facts.has_unit_variances(result) else np.inf
     count = int(left.shape[1] > 2 and float(result.explained_variance_ratio[0]) > _DOMINANT)
     for j, variance in enumerate(result.explained_variance.values[: facts.rank(result) - 1]):
         noise = left[j] / np.maximum(1 - leverage[j], 0.1)  # A feature that was a component has little left to tell.
-        if variance > min(plain, _edge(noise, freedom - j)):
+        if variance > min(plain, _edge(noise, max(1, freedom - j))):
             count = j + 1
         elif (leverage[j + 1] - leverage[j]).max() < 0.5 or j > 2 * count + _MOST_LOUD:
             return count, True  # Otherwise it is one loud feature, behind which there may be more.
     return count, False
 
 
-def _edge(variances: Array, freedom: int) -> float:
+def _edge(variances: Array, freedom: float) -> float:
     """The largest eigenvalue that independent features of these variances should give, and its fluctuation."""
     if not (unit := variances.max()):
         return 0.0
@@ -160,9 +161,11 @@ def _shuffled(result: xr.Dataset, data: Any, permutations: int, seed: int, readi
     if data is None:
         raise BigPCAError('The method "parallel" shuffles the data that was fitted. Give that as data=.')
     facts.require_all_observations(result, 'The method "parallel"')
+    if facts.option(result, "weights"):
+        raise BigPCAError('The method "parallel" takes no weights of observations. Use "marchenko-pastur".')
     center = facts.option(result, "center")
     options = Options(result.sizes["component"], center=center, tol=_SHUFFLE_TOL, seed=seed, scores=False)
-    with meeting(result, data, reading, fitted_only=True) as (session, matrix, fit, *_):
+    with meeting(stacked(result), data, reading, fitted_only=True) as (session, matrix, fit, *_):
         live = ~np.isnan(fit.center)
         squares = list(
             shuffled_squares(session, matrix.narrowed(features=live), fit.scale[live], options, permutations)

@@ -13,6 +13,7 @@ from bigpca.errors import BigPCAError, counted, listing
 from bigpca.matrix import POSITIONS, Labels, Source
 from bigpca.matrix.annotations import as_series
 from bigpca.matrix.subset import positions_of
+from bigpca.matrix.weights import WEIGHT
 from bigpca.paths import is_path
 from bigpca.sources import join_metadata
 from bigpca.stores import InMemory
@@ -62,7 +63,7 @@ def varying_annotations(result: xr.Dataset) -> dict[str, Covariate]:
     labels, found = observation_labels(result), {}
     dim = labels.observation_dim
     for name, variable in labels.coords.variables.items():
-        if variable.dims != (dim,) or (name == dim and not lies_along_a_scale(result)):
+        if variable.dims != (dim,) or name == WEIGHT or (name == dim and not lies_along_a_scale(result)):
             continue
         if variable.dtype.kind in "OU" and _are_names(as_series(variable[:_SAMPLE])):
             continue

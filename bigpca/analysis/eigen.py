@@ -8,11 +8,13 @@ import scipy.linalg
 import xarray as xr
 
 from bigpca.analysis import facts
+from bigpca.analysis.covariates import observation_labels
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, listing
 from bigpca.known_matrix import square_matrix
 from bigpca.matrix.subset import positions_of
 from bigpca.projection import project
+from bigpca.projection.rebuilding import units
 from bigpca.solvers.vectors import signs
 
 _LARGEST = 5000
@@ -127,7 +129,7 @@ def split(decomposition: xr.Dataset, vector: Any, **reading: Any) -> xr.DataArra
         coefficients = left.values @ _ordered(vector, left[left.dims[-1]])
     else:
         result = facts.checked(decomposition)
-        directions, coefficients = result.components * result.scale.variable, _scores(result, vector, reading)
+        directions, coefficients = result.components * units(result), _scores(result, vector, reading)
     weights = xr.Variable("component", coefficients)
     return (directions * weights).assign_coords(coefficient=weights).rename("parts")
 
@@ -150,7 +152,7 @@ def _scores(result: xr.Dataset, observation: Any, reading: dict[str, Any]) -> Ar
     if isinstance(observation, list) or getattr(observation, "ndim", 0) > 0:
         scores = project(result, np.asarray(observation) if isinstance(observation, list) else observation, **reading)
     else:
-        dim = facts.checked(result, "scores").attrs["observation_dim"]
+        dim = observation_labels(result := facts.checked(result, "scores")).observation_dim
         try:
             scores = result.scores.sel({dim: observation})
         except (KeyError, IndexError, TypeError, ValueError) as error:

@@ -9,10 +9,13 @@ import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
+from bigpca.blocks.kernels import UNWEIGHTED
 from bigpca.errors import BigPCAError, counted, listing
 from bigpca.matrix import Labels
 from bigpca.matrix.annotations import free_name
+from bigpca.matrix.weights import WEIGHT, observation_weights
 from bigpca.options import is_number
+from bigpca.result.grids import stacked
 from bigpca.result.labelling import WEIGHTS, recorded_options, with_components
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -21,6 +24,7 @@ _EPSILON = float(np.finfo(np.float64).eps)
 def checked(result: Any, *variables: str) -> xr.Dataset:
     """A result with these variables, besides those that every fit has, and with something along each dimension."""
     result = with_components(result, "components", "explained_variance", "feature_variance", *variables)
+    result = stacked(result) if "scores" in variables else result
     scores = result.scores if "scores" in variables else result.components
     if not (result.center.ndim and result.components.size and scores.ndim > 1 and scores.size):
         raise BigPCAError(
@@ -38,6 +42,20 @@ def n_observations(result: xr.Dataset) -> int:
     if "n_observations" not in result.attrs:
         raise BigPCAError("This needs the number of observations. Give n_observations= to from_covariance.")
     return int(result.attrs["n_observations"])
+
+
+def weights(result: xr.Dataset) -> Array:
+    """Of the observations, with a mean of one; none if the fit had none."""
+    return observation_weights(result.coords) if option(result, "weights") and WEIGHT in result.coords else UNWEIGHTED
+
+
+def effective_size(result: xr.Dataset) -> float:
+    """The number of equal observations that are worth as much as the weighted ones (Kish)."""
+    return n_observations(result) / (np.nanmean(own**2) if len(own := weights(result)) else 1)
+
+
+def has_unit_variances(result: xr.Dataset) -> bool:
+    return option(result, "scale") is True and not option(result, "feature_weights")
 
 
 def require_unrotated(result: xr.Dataset, caller: str) -> None:
@@ -65,7 +83,7 @@ def require_all_features(result: xr.Dataset, caller: str) -> None:
 
 
 def require_all_observations(result: xr.Dataset, caller: str) -> None:
-    if "scores" in result and result.scores.size != n_observations(result) * result.sizes["component"]:
+    if "scores" in result and stacked(result).scores.size != n_observations(result) * result.sizes["component"]:
         raise BigPCAError(f"{caller} needs all the fitted observations. Give the whole result.")
 
 
@@ -97,23 +115,23 @@ def vectors(result: xr.Dataset, name: str = "components") -> Array:
 
 def rank(result: xr.Dataset) -> int:
     """The most components that can have any variance."""
-    centred, variance = option(result, "center"), result.feature_variance.values
+    centred, variance = option(result, "center"), scaled_variance(result).values
     live = int((variance > 0).sum() if centred else (variance >= 0).sum())
     return min(live, result.attrs.get("n_observations", live + 1) - centred)
 
 
-def rounding_variances(result: xr.Dataset) -> Array:
+def rounding_variances(result: xr.Dataset, dtype: Any = np.float64) -> Array:
     """For each feature, the variance that the rounding of its values and of the arithmetic could give it."""
-    stored = float(np.finfo(result.scores.dtype).eps) if "scores" in result else _EPSILON
+    stored = float(np.finfo(result.scores.dtype if "scores" in result else dtype).eps)
     squares = np.nan_to_num((result.center.values / result.scale.values) ** 2 + scaled_variance(result).values).ravel()
     squares *= (result.feature_variance.values.ravel() > 0) | (not option(result, "center"))
     rounding = stored**2 * squares + (300 * _EPSILON) ** 2 * float(result.total_variance)
     return rounding * max(1, result.center.size / result.attrs.get("n_observations", np.inf))
 
 
-def is_null(result: xr.Dataset) -> Array:
-    """Flags the components that are zero to the precision of the data, or of the solver."""
-    rounding = rounding_variances(result) @ vectors(result) ** 2
+def is_null(result: xr.Dataset, dtype: Any = np.float64) -> Array:
+    """Flags the components that are zero to the precision of the data, or of the solver. Scores show its dtype."""
+    rounding = rounding_variances(result, dtype) @ vectors(result) ** 2
     return (result.explained_variance.values <= rounding) | (result.relative_error.values >= 1)
 
 

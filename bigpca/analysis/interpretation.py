@@ -113,7 +113,8 @@ def contributions(result: xr.Dataset, of: str = "features") -> xr.DataArray:
         return (100 * facts.checked(result).components ** 2).rename("contributions")
     result = facts.checked(result, "scores", "singular_values")
     factors = 10 / result.singular_values.variable.where(~facts.is_null(result))
-    return ((result.scores * factors.astype(result.scores.dtype)) ** 2).rename("contributions")
+    squares, weights = (result.scores * factors.astype(result.scores.dtype)) ** 2, facts.weights(result)
+    return (squares.transpose(..., "component") * weights[:, None] if len(weights) else squares).rename("contributions")
 
 
 def cos2(result: xr.Dataset, of: str = "features", data: Any = None, **reading: Any) -> xr.DataArray:

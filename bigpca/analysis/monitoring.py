@@ -1,13 +1,15 @@
 """Observations that lie too far along the components, or too far from them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from bigpca.analysis import facts
 from bigpca.analysis.limits import is_fitted, q_limit, t2_limit
+from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, counted
+from bigpca.matrix import Labels
 from bigpca.passes import Reader
 from bigpca.passes.distances import PIECE, Distances, Measurer
 from bigpca.passes.sinks import ArraySink
@@ -16,6 +18,7 @@ from bigpca.planning.demand import of_distances
 from bigpca.projection.meeting import meeting
 from bigpca.projection.scoring import check_finite
 from bigpca.result import Labeller
+from bigpca.result.grids import stacked
 from bigpca.summaries import Largest
 
 _MOST_EXPLAINED = 200  # Observations, by each statistic.
@@ -67,7 +70,7 @@ def outliers(
     >>> int(found.q_flagged[0]), int(found.q_drivers[0, 0])
     (42, 3)
     """
-    result = facts.checked(result)
+    result = stacked(facts.checked(result))
     facts.require_unrotated(result, "outliers")
     facts.require_all_features(result, "outliers")
     facts.require_share("alpha", alpha, 0.01)
@@ -78,15 +81,10 @@ def outliers(
             f"On {counted(count, 'component')}, all of {counted(n, 'observation')} are equally far out. "
             "Keep fewer, with n_components=."
         )
-    with meeting(kept, data, reading, fitted_only=fitted_only) as (session, matrix, fit, *_):
-        resources, table = session.engine.resources, np.empty((matrix.shape[0], 2))
-        measurer = Measurer(fit.components, fit, "float64", np.float64, bool(matrix.sparsity))
-        distances = Distances(measurer, fit.components, kept.explained_variance.values, _MOST_EXPLAINED, n_drivers)
-        with Reader(matrix, session.engine) as reader:
-            reader.follow(find_route(matrix, of_distances(matrix, resources, count, PIECE), resources))
-            worst = reader.write(distances, ArraySink(table), "Distances", cached=True).parts
-            check_finite(table, reader, measurer)
-    (t2, q), labeller = table.T, Labeller(matrix.labels)
+    table, worst, labels, positions = distances(
+        kept, data, reading, kept.explained_variance.values, n_drivers, fitted_only
+    )
+    (t2, q), labeller = table.T, Labeller(labels)
     fitted = is_fitted(kept, t2)
     limits = {"t2": t2_limit(kept, alpha, fitted), "q": q_limit(result, kept, q, alpha, fitted)}
     dim, flags = labeller.observation_dim, (t2 > limits["t2"], q > limits["q"])
@@ -95,16 +93,44 @@ def outliers(
     found = facts.with_variables(found, {name: (dim, values) for name, values in variables.items()})
     for (name, limit), largest in zip(limits.items(), worst, strict=True):
         found = facts.with_variables(
-            found, {f"{name}_limit": limit, **_drivers(name, limit, largest, found[dim], kept, fit)}
+            found, {f"{name}_limit": limit, **_drivers(name, limit, largest, found[dim], kept, positions)}
         )
     return found
 
 
-def _drivers(name: str, limit: float, largest: Largest, names: xr.DataArray, result: xr.Dataset, fit: Any) -> dict:
+class Measured(NamedTuple):
+    table: Array  # T² and Q of each observation.
+    worst: list[Largest]
+    labels: Labels
+    positions: Array  # Of the data's features in the result.
+
+
+def distances(
+    result: xr.Dataset,
+    data: Any,
+    reading: dict[str, Any],
+    variances: Array,
+    n_drivers: int = 0,
+    fitted_only: bool = False,
+) -> Measured:
+    with meeting(result, data, reading, fitted_only=fitted_only) as (session, matrix, fit, *_):
+        resources, table = session.engine.resources, np.empty((matrix.shape[0], 2))
+        measurer = Measurer(fit.components, fit, "float64", np.float64, bool(matrix.sparsity))
+        measure = Distances(measurer, fit.components, variances, _MOST_EXPLAINED, n_drivers)
+        with Reader(matrix, session.engine) as reader:
+            reader.follow(find_route(matrix, of_distances(matrix, resources, len(variances), PIECE), resources))
+            worst = reader.write(measure, ArraySink(table), "Distances", cached=True).parts
+            check_finite(table, reader, measurer)
+    return Measured(table, worst, matrix.labels, fit.positions)
+
+
+def _drivers(
+    name: str, limit: float, largest: Largest, names: xr.DataArray, result: xr.Dataset, positions: Array
+) -> dict:
     rows, features, shares = (part[largest.values > limit] for part in largest.details)
     dims = f"{name}_flagged", "driver"
     return {
         dims[0]: (dims[0], names.to_index()[rows].to_flat_index().to_numpy()),
-        f"{name}_drivers": (dims, facts.feature_names(result, fit.positions[features])),
+        f"{name}_drivers": (dims, facts.feature_names(result, positions[features])),
         f"{name}_driver_shares": (dims, shares),
     }

@@ -9,9 +9,10 @@ import xarray as xr
 
 from bigpca.analysis import facts
 from bigpca.analysis.covariates import observation_labels, one_column, typed, varies
-from bigpca.analysis.score_sums import sums_with_scores
+from bigpca.analysis.score_sums import mean_of, sums_with_scores
 from bigpca.errors import BigPCAError, counted
 from bigpca.projection import project
+from bigpca.projection.rebuilding import units
 from bigpca.result import check_result
 from bigpca.result.labelling import WEIGHTS
 
@@ -55,9 +56,13 @@ def regress(
     (sums,), origin = sums_with_scores(kept, [response], memory, crossed=True)
     (n,), (total,) = sums.counts, sums.scores
     products, lengths = sums.squares - np.outer(total, total) / n, np.sqrt(sums.squares.diagonal())
-    if n <= len(total) or not lengths.all() or np.linalg.eigvalsh(products / np.outer(lengths, lengths))[0] < 1e-12:
+    if (
+        sums.rows <= len(total)
+        or not lengths.all()
+        or np.linalg.eigvalsh(products / np.outer(lengths, lengths))[0] < 1e-12
+    ):
         raise BigPCAError(
-            f"The {counted(int(n), 'observation')} with a response cannot tell {counted(len(total), 'component')} "
+            f"The {counted(sums.rows, 'observation')} with a response cannot tell {counted(len(total), 'component')} "
             "apart. Use fewer, with n_components=."
         )
     triangle = np.linalg.cholesky(products)
@@ -65,16 +70,16 @@ def regress(
     slopes = scipy.linalg.solve_triangular(triangle.T, steps)
     weights = facts.vectors(kept, WEIGHTS if WEIGHTS in kept else "components") @ slopes
     coefficients = weights.reshape(kept.scale.shape) / kept.scale.values
-    at_center = np.nanmean(response) - (origin + total / n) @ slopes
+    at_center = mean_of(response, facts.weights(kept)) - (origin + total / n) @ slopes
     variables = {
         "coefficients": (kept.scale.dims, coefficients),
         "intercept": at_center - np.nansum(coefficients * kept.center.values),
         "prediction_at_center": at_center,
         "component_coefficients": ("component", slopes),
-        "r2": ("component", np.minimum(1, np.cumsum(steps**2) / (n * np.nanvar(response)))),
+        "r2": ("component", np.minimum(1, np.cumsum(steps**2) / sums.own_squares)),
     }
     model = kept.drop_dims(observation_labels(kept).observation_dim)
-    return facts.with_variables(model, variables).assign_attrs(response=name, n_responses=int(n))
+    return facts.with_variables(model, variables).assign_attrs(response=name, n_responses=sums.rows)
 
 
 def predict(model: xr.Dataset, data: Any, absent: str = "raise", **reading: Any) -> xr.DataArray:
@@ -95,8 +100,8 @@ def predict(model: xr.Dataset, data: Any, absent: str = "raise", **reading: Any)
         raise BigPCAError("predict takes a model. Make one of this result with bigpca.analysis.regress.")
     slopes = model.component_coefficients
     if absent != "lstsq":  # Otherwise one combination of the components does for all.
-        combined = (model.coefficients * model.scale.variable).expand_dims(component=[1])
+        combined = (model.coefficients * units(model)).expand_dims(component=[1])
         model, slopes = model.drop_dims("component").assign(components=combined), slopes[:1].copy(data=[1.0])
     scores = project(model, data, absent, **reading)
-    values = scores.data @ slopes.values + float(model.prediction_at_center)
+    values = scores.transpose(..., "component").data @ slopes.values + float(model.prediction_at_center)
     return scores.isel(component=0, drop=True).copy(data=values).rename(model.attrs["response"])

@@ -10,6 +10,7 @@ from bigpca.blocks import Array
 from bigpca.blocks.varimax import sweep
 from bigpca.errors import BigPCAError
 from bigpca.options import is_number
+from bigpca.result.grids import with_maps
 from bigpca.result.labelling import FORMAT_ROTATED, STRUCTURE, WEIGHTS
 from bigpca.solvers.vectors import signs
 
@@ -119,4 +120,4 @@ def _rotated(kept: xr.Dataset, turn: Array, lengths: Array) -> xr.Dataset:
         scores = kept.scores.variable.transpose(..., "component")
         variables["scores"] = scores.dims, scores.data @ to_scores.astype(scores.dtype)
     names = {"component": numbers, "unrotated_component": kept.component.values, "other_component": numbers}
-    return facts.with_variables(kept, variables).assign_coords(names)
+    return with_maps(facts.with_variables(kept, variables).assign_coords(names))

@@ -7,6 +7,7 @@ import xarray as xr
 from bigpca.analysis import facts
 from bigpca.errors import BigPCAError
 from bigpca.options import is_number
+from bigpca.projection.rebuilding import units
 from bigpca.result.labelling import with_components
 
 
@@ -32,8 +33,8 @@ def standard_errors(result: xr.Dataset, n_effective: float | str | None = None) 
     ----------
     result : xarray.Dataset
     n_effective : float or "autocorrelation", optional
-        The number of independent observations; by default all. For a time series, ``"autocorrelation"`` takes
-        ``n (1 - r²) / (1 + r²)``, where ``r`` is each component's correlation with itself one observation later.
+        The number of independent observations; by default all, less what unequal weights lose. For a time series,
+        ``"autocorrelation"`` takes ``n (1 - r²) / (1 + r²)``, for each component's correlation ``r`` at a lag of one.
 
     Returns
     -------
@@ -50,12 +51,12 @@ def standard_errors(result: xr.Dataset, n_effective: float | str | None = None) 
     result = facts.checked(result)
     facts.require_unrotated(result, "standard_errors")
     if n_effective is None:
-        sizes = np.full(result.sizes["component"], float(facts.n_observations(result)))
+        sizes = np.full(result.sizes["component"], facts.effective_size(result))
     elif is_number(n_effective) and float(n_effective) > 0:
         sizes = np.full(result.sizes["component"], float(n_effective))
     elif n_effective == "autocorrelation":
         squared = _autocorrelation(result) ** 2
-        sizes = np.maximum(1, facts.n_observations(result) * (1 - squared) / (1 + squared))
+        sizes = np.maximum(1, facts.effective_size(result) * (1 - squared) / (1 + squared))
     else:
         raise BigPCAError(f'n_effective={n_effective!r} is not valid. Give a number above zero, or "autocorrelation".')
     variances = result.explained_variance.values
@@ -68,9 +69,10 @@ def standard_errors(result: xr.Dataset, n_effective: float | str | None = None) 
 
 
 def _autocorrelation(result: xr.Dataset) -> np.ndarray:
-    facts.require_centred(facts.checked(result, "scores"), "The autocorrelation")
+    facts.require_centred(result := facts.checked(result, "scores"), "The autocorrelation")
     facts.require_all_observations(result, "The autocorrelation")
     scores, squares = result.scores.transpose(..., "component").data, result.singular_values.values**2
+    scores = scores * np.sqrt(weights[:, None]) if len(weights := facts.weights(result)) else scores
     lagged = np.asarray(np.einsum("ij,ij->j", scores[:-1], scores[1:], dtype=np.float64))
     return np.divide(lagged, squares, out=np.zeros(len(squares)), where=~facts.is_null(result))
 
@@ -99,9 +101,11 @@ def compression(result: xr.Dataset) -> pd.DataFrame:
     size, variances = result.scores.dtype.itemsize if "scores" in result else 8, result.explained_variance.values
     stored = np.arange(1, len(variances) + 1) * (size * n + 8 * result.center.size) + 16 * result.center.size
     whole = total
-    if facts.option(result, "scale"):  # Without centring, the features' mean squares are not known.
+    if facts.option(result, "scale") or facts.option(
+        result, "feature_weights"
+    ):  # Without centring, the features' mean squares are not known.
         whole = float(result.feature_variance.sum()) if facts.option(result, "center") else np.nan
-    explained = variances * (np.nan_to_num(result.scale.values.ravel()) ** 2 @ facts.vectors(result) ** 2)
+    explained = variances * (np.nan_to_num(units(result).values.ravel()) ** 2 @ facts.vectors(result) ** 2)
     partial = np.arange(1, len(variances) + 1) < facts.rank(result)
     missed = np.maximum(whole - explained.cumsum(), 0) * partial
     columns = {

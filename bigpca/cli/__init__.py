@@ -14,7 +14,8 @@ from bigpca.errors import BigPCAError, BigPCAWarning
 
 _NAMES = (
     "n_components|memory|overwrite|array|header|row_names|features|observations|observation_dim|transpose|"
-    "solver|tol|ddof|out|metadata|absent|clip|seed|allow_holes|checkpoint|storage_options"
+    "solver|tol|ddof|out|metadata|absent|clip|seed|allow_holes|checkpoint|storage_options|"
+    "missing|unstored|weights|feature_weights"
 )
 _ARGUMENT = re.compile(rf"""(?<![\w'/])({_NAMES})=(?:True|(False)|["']?([\w.+/-]*\w)["']?)?""")
 
@@ -33,10 +34,15 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _with_optional_values(arguments: list[str]) -> list[str]:
     """Typer has no flag whose value may be left out."""
-    pages = [following.lower().endswith((".html", ".htm")) for following in [*arguments[1:], ""]]
-    return [
-        "--report=" if word == "--report" and not page else word for word, page in zip(arguments, pages, strict=False)
-    ]
+    words: list[str] = []
+    for word in arguments:
+        if words[-1:] == ["--report="] and word.lower().endswith((".html", ".htm")):
+            words[-1] += word
+        elif words[-1:] == ["--scale"] and word == "binomial":
+            words[-1] = "--scale-binomial"
+        else:
+            words.append({"--report": "--report=", "--scale=binomial": "--scale-binomial"}.get(word, word))
+    return words
 
 
 @contextmanager

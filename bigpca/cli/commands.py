@@ -44,6 +44,8 @@ def fit_or_plan(
     observations: flags.Observations = None,
     features: flags.Features = None,
     metadata: flags.Metadata = None,
+    missing: flags.Missing = "raise",
+    unstored: flags.Unstored = "zero",
     allow_holes: flags.AllowHoles = False,
     recipe: step_flags.Recipe = None,
     min_counts: step_flags.MinCounts = None,
@@ -75,6 +77,9 @@ def fit_or_plan(
     n_components: flags.Components = None,
     center: flags.Center = True,
     scale: flags.Scale = None,
+    binomial: flags.Binomial = False,
+    weights: flags.Weights = None,
+    feature_weights: flags.FeatureWeights = None,
     ddof: flags.Ddof = 1,
     solver: flags.Solver = "auto",
     tol: flags.Tol = 1e-6,
@@ -99,9 +104,13 @@ def fit_or_plan(
         samples_are_fewer=recipe == "bulk",
         center=center,
         ddof=ddof,
+        weights=weights,
+        feature_weights=feature_weights,
+        missing=str(missing).replace("-", "_"),
+        unstored=unstored,
         observation_dim=flags.dimension(observation_dim),
         transpose=transpose,
-        array=array,
+        array=flags.several(array),
         header=header,
         row_names=row_names,
         observations=flags.subset(observations),
@@ -153,6 +162,7 @@ def project(
     metadata: flags.Metadata = None,
     allow_holes: flags.AllowHoles = False,
     absent: flags.Absent = "raise",
+    missing: flags.Missing = None,
     memory: flags.Memory = None,
     workers: flags.Workers = None,
     scheduler: flags.Scheduler = None,
@@ -176,11 +186,12 @@ def project(
             absent,
             observation_dim=flags.dimension(observation_dim),
             transpose=transpose or None,
-            array=array,
+            array=flags.several(array),
             header=header,
             row_names=row_names,
             observations=flags.subset(observations),
             metadata=metadata,
+            missing=missing,
             memory=memory,
             out=None if as_table else out,
             overwrite=overwrite,
@@ -190,7 +201,7 @@ def project(
         )
         if as_table:
             tables.write(tables.by_component(scores), out, overwrite, read)
-    print(f"Wrote {scores.shape[0]:,} x {scores.shape[1]} scores to {out}")
+    print(f"Wrote {_shape(scores)} scores to {out}")
 
 
 @app.command()
@@ -275,7 +286,7 @@ def reconstruct(
     rebuilt = bigpca.reconstruct(fitted, n_components=n_components).astype(fitted.scores.dtype)
     with connected(workers, scheduler):
         bigpca.convert(rebuilt, out, memory=memory, progress=_shown(progress), storage_options=storage)
-    print(f"Wrote {' x '.join(f'{length:,}' for length in rebuilt.shape)} values to {out}")
+    print(f"Wrote {_shape(rebuilt)} values to {out}")
     print_compression(fitted.isel(component=slice(n_components)))
 
 
@@ -296,6 +307,10 @@ def _check_zarr_name(out: str | None) -> None:
         raise BigPCAError(
             f"The output is a Zarr folder, not a file like {out}. Give -o NAME.zarr; export makes tables of a result."
         )
+
+
+def _shape(array: Any) -> str:
+    return " x ".join(f"{length:,}" for length in array.shape)
 
 
 def _page_for(result: str) -> str:

@@ -10,7 +10,7 @@ from bigpca.errors import BigPCAError
 
 _INPUT, _ANALYSIS, _RUNNING = "Input", "Analysis", "Running"
 _SUBSET = "Names with commas between them, @FILE with one name on each line, or the name of a True/False annotation."
-_FORMATS = "A Zarr store, a 10x folder, or an .h5ad, 10x .h5, .mtx, netCDF, HDF5, .npy, CSV or TSV file."
+_FORMATS = "Zarr, AnnData, 10x, Matrix Market, netCDF, HDF5, .npy, CSV, TSV, Excel, Parquet, GCT, GEO or PLINK."
 
 Input = Annotated[list[str], Argument(metavar="INPUT...", help=f"{_FORMATS} Several are stacked by feature name.")]
 Result = Annotated[str, Argument(metavar="RESULT", help="A result that `bigpca fit` wrote.")]
@@ -21,7 +21,10 @@ Report = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result, table or report.")]
 
 Array = Annotated[
-    str | None, Option(help="Which array, if there are several: in AnnData, a layer or raw.", rich_help_panel=_INPUT)
+    str | None,
+    Option(
+        help="Which array, if there are several: a layer, a sheet, or variables such as u,v.", rich_help_panel=_INPUT
+    ),
 ]
 Header = Annotated[
     bool | None, Option(help="Whether a table's first row is names, if in doubt.", rich_help_panel=_INPUT)
@@ -32,13 +35,16 @@ RowNames = Annotated[
 Transpose = Annotated[bool, Option("--transpose", help="Rows are features, such as genes.", rich_help_panel=_INPUT)]
 ObservationDim = Annotated[
     str | None,
-    Option(help="The observations' dimension, by name or number; by default the first.", rich_help_panel=_INPUT),
+    Option(
+        help="The observations' dimension, by name or number, or names such as member,time; by default the first.",
+        rich_help_panel=_INPUT,
+    ),
 ]
 Observations = Annotated[str | None, Option(help=f"Use only these. {_SUBSET}", rich_help_panel=_INPUT)]
 Features = Annotated[str | None, Option(help="Use only these, given like --observations.", rich_help_panel=_INPUT)]
 Metadata = Annotated[
     str | None,
-    Option(help="A sample sheet, as CSV or TSV, to join to the observations by name.", rich_help_panel=_INPUT),
+    Option(help="A sample sheet, as CSV, TSV or Excel, to join to the observations by name.", rich_help_panel=_INPUT),
 ]
 AllowHoles = Annotated[
     bool, Option("--allow-holes", help="Read every absent Zarr chunk as the fill value.", rich_help_panel=_INPUT)
@@ -57,7 +63,24 @@ Components = Annotated[
     ),
 ]
 Center = Annotated[bool, Option(help="Subtract each feature's mean.", rich_help_panel=_ANALYSIS)]
-Scale = Annotated[bool | None, Option(help="Divide each feature by its standard deviation.", rich_help_panel=_ANALYSIS)]
+Scale = Annotated[
+    bool | None,
+    Option(
+        help="Divide each feature by its standard deviation. For genotypes: --scale binomial.",
+        rich_help_panel=_ANALYSIS,
+    ),
+]
+Binomial = Annotated[bool, Option("--scale-binomial", hidden=True)]
+Weights = Annotated[str | None, Option(help="An annotation that weighs the observations.", rich_help_panel=_ANALYSIS)]
+FeatureWeights = Annotated[
+    str | None, Option(help="coslat, or an annotation that weighs the features.", rich_help_panel=_ANALYSIS)
+]
+Missing = Annotated[
+    str | None, Option(help="For gaps: raise, drop, drop_features, mean or impute.", rich_help_panel=_INPUT)
+]
+Unstored = Annotated[
+    str, Option(help="A sparse matrix's other entries: zero, or missing with --missing impute.", rich_help_panel=_INPUT)
+]
 Ddof = Annotated[float, Option(help="Variances divide by n - ddof.", rich_help_panel=_ANALYSIS)]
 Solver = Annotated[str, Option(help="auto, gram, tsqr or krylov.", rich_help_panel=_ANALYSIS)]
 Tol = Annotated[float, Option(help="Relative error allowed in each variance.", rich_help_panel=_ANALYSIS)]
@@ -102,8 +125,12 @@ def component_request(text: str | None) -> dict[str, int | float | None]:
         ) from error
 
 
-def dimension(text: str | None) -> str | int | None:
-    return int(text) if text is not None and text.removeprefix("-").isdigit() else text
+def dimension(text: str | None) -> Any:
+    return int(text) if text is not None and text.removeprefix("-").isdigit() else several(text)
+
+
+def several(text: str | None) -> Any:
+    return names(text) if text is not None and "," in text else text
 
 
 def storage(name: str | None) -> dict[str, Any] | None:

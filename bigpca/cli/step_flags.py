@@ -106,7 +106,7 @@ def preprocessing(flags: dict[str, Any]) -> dict[str, Any]:
     scale = (preset.get("scale", False) and not flags["pearson"]) if flags["scale"] is None else flags["scale"]
     return {
         "steps": [chosen[kind] for kind in order if kind in chosen],
-        "scale": scale,
+        "scale": "binomial" if flags["binomial"] else scale,
         "clip": (preset.get("clip") if scale else None) if flags["clip"] is None else flags["clip"],
     }
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bigpca.errors import BigPCAError, listing, require
+from bigpca.errors import BigPCAError, listing
 from bigpca.outputs import check_file, replacing
 from bigpca.paths import as_path, resolved
 from bigpca.result import check_result, storable_names
@@ -90,7 +90,9 @@ def _inert(text: str) -> str:
 
 
 def _write_parquet(blocks: Iterable[pd.DataFrame], path: Path) -> None:
-    parquet, arrow = (require(name, "parquet", "Writing Parquet") for name in ("pyarrow.parquet", "pyarrow"))
+    import pyarrow as arrow
+    from pyarrow import parquet
+
     tables = (arrow.Table.from_pandas(block, preserve_index=False) for block in blocks)
     first = next(tables)
     with parquet.ParquetWriter(path, first.schema, use_dictionary=False) as writer:

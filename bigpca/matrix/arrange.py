@@ -24,7 +24,7 @@ class Source:
 
     In ``coords``, data variables are masks that a subset may name. ``text`` describes a table's
     columns that are not numbers, by position; ``coords`` has their values. ``usual`` masks the columns
-    that are used unless a subset is given. ``oriented`` formats have been turned the right way already.
+    that are used unless a subset is given. A format that fixes its observations has their ``usual_axis``.
     """
 
     store: Store
@@ -35,7 +35,8 @@ class Source:
     held: int = 0
     library: int = 0  # What importing its format's library takes, besides ``held``.
     usual: Array | None = None
-    oriented: bool = False
+    usual_axis: int | None = None
+    fixed_axis: int | None = None  # Of the observations, where joining or stacking has settled it.
     is_table: bool = False
     origins: pd.Index | None = None  # Of a list of inputs: the one that each observation came from.
 
@@ -45,14 +46,14 @@ class Source:
 
     def observation_axis(self, observation_dim: Any, transpose: bool | None) -> int:
         ndim = len(self.dims)
-        if transpose and self.oriented:
-            raise BigPCAError("This format is read with cells as observations already. Leave transpose= out.")
+        if transpose and self.usual_axis == 0:
+            raise BigPCAError("This format is read the right way round already. Leave transpose= out.")
         if transpose and (ndim != 2 or observation_dim is not None):
             raise BigPCAError("transpose is for a plain table of two dimensions. Give observation_dim alone instead.")
         if isinstance(observation_dim, list | tuple) and len(observation_dim) == 1:
             (observation_dim,) = observation_dim
         if observation_dim is None:
-            return 1 if transpose else 0
+            return 1 if transpose else self.usual_axis or 0
         if isinstance(observation_dim, Integral) and -ndim <= int(observation_dim) < ndim:
             return int(observation_dim) % ndim
         if isinstance(observation_dim, str) and observation_dim in (self.names or ()):
@@ -89,12 +90,12 @@ def arrange(source: Source, axis: int, observations: Any = None, features: Any =
 
 def _numeric_columns(source: Source, mask: Array | None, row_subset: Any, argument: str) -> Array | None:
     """A table's chosen columns: never text, and by default not the column that flags the chosen rows."""
-    dim, mask = source.dims[1], source.usual if mask is None else mask
-    if mask is None and isinstance(row_subset, str) and source.names is None and dim in source.coords.indexes:
-        mask = np.asarray(source.coords.indexes[dim] != row_subset)
+    dim, given, mask = source.dims[1], mask is not None, source.usual if mask is None else mask
+    if not given and isinstance(row_subset, str) and source.names is None and dim in source.coords.indexes:
+        mask = np.asarray(source.coords.indexes[dim] != row_subset) & (True if mask is None else mask)
     if text := [note for position, note in source.text.items() if mask is None or mask[position]]:
         raise BigPCAError(
-            f"The table has {counted(len(text), 'column')} of text rather than numbers: {'; '.join(text[:5])}"
+            f"The table has {counted(len(text), 'column')} with cells that are no numbers: {'; '.join(text[:5])}"
             f"{'; and more' if len(text) > 5 else ''}. Correct those cells, or name the numeric columns in {argument}=."
         )
     return mask

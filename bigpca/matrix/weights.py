@@ -28,6 +28,8 @@ def with_weights(source: Source, axis: int, of_observations: Any, of_features: A
         (FEATURE_WEIGHT, "feature_weights", of_features, sizes),
     ):
         if given is not None:
+            if source.usual is not None and source.dims[1] in side and _is_bare(given, source.usual.sum()):
+                given = np.append(given, np.nan)[np.where(source.usual, source.usual.cumsum() - 1, -1)]
             variable = _variable(given, argument, side, coords)
             coords = coords.rename({name: free_name(name, coords)}) if name in coords.variables else coords
             coords = coords.assign_coords({name: variable})
@@ -43,8 +45,8 @@ def checked_weights(matrix: Matrix, of_observations: bool, of_features: bool) ->
     ):
         if values is not None and len(wrong := np.flatnonzero(~(np.isfinite(values) & (values >= 0)))):
             raise BigPCAError(
-                f"{argument}= has {values[wrong[0]]} for {name_of(int(wrong[0]))}. Give finite weights from zero up, or "
-                "leave that one out."
+                f"{argument}= has {values[wrong[0]]} for {name_of(int(wrong[0]))}. Give finite weights from zero up, "
+                "or leave that one out."
             )
         if values is not None and not values.any():
             raise BigPCAError(f"{argument}= is zero throughout. Give some weight to two or more.")
@@ -53,13 +55,18 @@ def checked_weights(matrix: Matrix, of_observations: bool, of_features: bool) ->
 
 def observation_weights(coords: Any) -> Array:
     """With a mean of one."""
-    values = coords[WEIGHT].values / coords[WEIGHT].values.max()
-    return values / values.mean()
+    values = coords[WEIGHT].values / np.nanmax(coords[WEIGHT].values)
+    return values / np.nanmean(values)
 
 
 def feature_weights(labels: Labels) -> Array:
     values = labels.coords.variables[FEATURE_WEIGHT].set_dims(labels.feature_sizes).values.ravel()  # type: ignore[arg-type]
     return values if labels.cells is None else values[labels.cells]
+
+
+def _is_bare(given: Any, length: int) -> bool:
+    """Such weights of a table's columns are for its numbers alone."""
+    return isinstance(given, list | tuple | np.ndarray) and np.shape(given) == (length,)
 
 
 def _variable(given: Any, argument: str, sizes: dict[str, int], coords: xr.Dataset) -> xr.Variable:

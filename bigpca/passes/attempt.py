@@ -110,10 +110,7 @@ class Attempt:
     ) -> tuple[Accuracy, Array, Any]:
         """The spectrum's vectors are the components; the second pass gives the scores."""
         features, spectrum, count, _ = found
-        (n, p), solved = self.plan.shape, len(spectrum.squares)
-        components = np.zeros((p, count))
-        components[features.live, :solved] = spectrum.vectors * signs(spectrum.vectors)
-        add_constant_features(components, solved, features)
+        n, solved, components = self.plan.shape[0], len(spectrum.squares), _components(found)
         scorer = Scorer(components, features, self.precision, self.dtype, self.sparse)
 
         scores, sink = place_for_scores(self.plan.scores, (n, count), self.dtype, store)
@@ -138,7 +135,7 @@ class Attempt:
         accuracy = self._checked(accuracy, measured, components, features)
         orthonormalise(components[:, :solved], (measured == 0) | (np.arange(solved) >= found.rank), features.live)
         components *= (flips := signs(components))
-        add_constant_features(components, solved, features)
+        _add_constant_features(components, solved, features)
         lengths = np.sqrt(accuracy.squares)
         vectors[:, :solved] *= lengths * flips[:solved]
         if spectrum.residuals is not None:  # With these, the scores are the data times the components, as in `project`.
@@ -166,6 +163,22 @@ class Attempt:
             )
 
 
+def solution_of_spectrum(found: Decomposition, method: Method) -> Solution:
+    """For a factor over the features that comes without its data."""
+    accuracy = found.accuracy(method, 1)
+    padding = (0, found.n_components - len(accuracy.squares))
+    squares, error = np.pad(accuracy.squares, padding), np.pad(accuracy.relative, padding)
+    return Solution(method, found.features, squares, error, _components(found), None)
+
+
+def _components(found: Decomposition) -> Array:
+    features, spectrum, count, _ = found
+    components = np.zeros((len(features.live), count))
+    components[features.live, : len(spectrum.squares)] = spectrum.vectors * signs(spectrum.vectors)
+    _add_constant_features(components, len(spectrum.squares), features)
+    return components
+
+
 def place_for_scores(
     place: str, shape: tuple[int, int], dtype: Any, store: ScoreStore | None
 ) -> tuple[Any, Sink | None]:
@@ -175,7 +188,7 @@ def place_for_scores(
     return None, ZarrSink(store(shape, dtype)) if place == "store" and store is not None else None
 
 
-def add_constant_features(components: Array, solved: int, features: Features) -> None:
+def _add_constant_features(components: Array, solved: int, features: Features) -> None:
     """Once the features that vary are used up, each further component is one of the constant ones."""
     extra = np.arange(solved, components.shape[1])
     components[np.flatnonzero(~features.live & ~features.masked)[: len(extra)], extra] = 1

@@ -72,7 +72,9 @@ class Distances:
                 q[rows] = self._parts_of_q(dense, scores[rows]).sum(axis=1)
             pending = sink.write([*pending, Tile(where, np.column_stack([t2, q]))])
             positions = np.r_[where]
-            for number, (statistic, parts_of) in enumerate(((t2, self._parts_of_t2), (q, self._parts_of_q))):
+            for number, (statistic, parts_of) in enumerate(
+                ((t2, self._parts_of_t2), (q, self._parts_of_q)) if self.drivers else ()
+            ):
                 entering = np.flatnonzero(statistic > max(0, worst[number].threshold))
                 entering = entering[np.argsort(-statistic[entering], kind="stable")[: self.most]]
                 for rows, dense in self.measurer.standardised(values, entering):

@@ -113,8 +113,8 @@ def _check_genotypes(moments: Moments, labels: Labels) -> None:
     """No values between 0 and 2 spread further than those that are all 0 or 2."""
     if len(wrong := np.flatnonzero(moments.m2 / moments.n > moments.mean * (2 - moments.mean) + 1e-5)):
         raise BigPCAError(
-            f"scale={BINOMIAL!r} is for allele counts from 0 to 2, and feature {labels.feature_name(int(wrong[0]))} has "
-            "other values. Give missing calls as NaN, not as a code such as -9, or use scale=True."
+            f"scale={BINOMIAL!r} is for allele counts from 0 to 2, and {labels.feature_name(int(wrong[0]))} has other "
+            "values. Give missing calls as NaN, not as a code such as -9, or use scale=True."
         )
 
 

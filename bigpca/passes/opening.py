@@ -1,21 +1,26 @@
 """The start of every call: open the data, stack a list, and join a sample sheet."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from bigpca.engine import local_resources
 from bigpca.errors import BigPCAError, warn
 from bigpca.matrix import Matrix, Source, arrange
+from bigpca.matrix.fields import concatenate, join_variables, stack_observations
 from bigpca.matrix.stacking import stack
 from bigpca.matrix.weights import checked_weights, with_weights
 from bigpca.passes.holes import check_holes
 from bigpca.passes.resuming import source_token
 from bigpca.passes.session import Session
-from bigpca.paths import is_path
+from bigpca.paths import is_path, matches
 from bigpca.sources import join_metadata, open_source
+from bigpca.sources.labelled import dataset_variables
 from bigpca.stores import Compressed, InMemory, Store
 from bigpca.stores.computed import portable
 
@@ -24,14 +29,60 @@ _COPIES_TO_SEND = 3  # In the graph, serialised, and on the scheduler.
 
 def open_matrix(session: Session, data: Any) -> Matrix:
     source = open_data(session, data)
-    axis = 0 if is_list(data) else _axis(session, source)
-    return annotated_matrix(session, source, axis, session.options.observations, session.options.features)
+    return annotated_matrix(
+        session, source, _axis(session, source), session.options.observations, session.options.features
+    )
 
 
 def open_data(session: Session, data: Any) -> Source:
-    """A list of inputs becomes one source, with its observations along the first axis."""
-    if not is_list(data):
-        return _placed(session, [_open(session, data, 0)])[0]
+    """Several inputs or variables become one source, and several dimensions of observations one dimension."""
+    pattern = matches(data, session.options.storage_options)
+    source = (
+        _open_list(session, pattern or data, bool(pattern)) if pattern or is_list(data) else _open_one(session, data)
+    )
+    dims = session.options.observation_dim
+    if dims is None and set(fitted := session.options.fitted_dims) < set(source.names or ()):
+        dims = fitted
+    if isinstance(dims, list | tuple) and len(dims) > 1:
+        source, session.observation_grid = stack_observations(source, dims)
+        source = replace(source, fixed_axis=0)
+    return source
+
+
+def _open_one(session: Session, data: Any) -> Source:
+    parts = _open_variables(session, data, 0)
+    return _joined(session, dict(zip(parts, _placed(session, [*parts.values()]), strict=True)))
+
+
+def _open_variables(session: Session, data: Any, taken: int) -> dict[Any, Source]:
+    options = session.options
+    names = options.array if options.array is not None else options.fitted_array
+    if not isinstance(names, list | tuple) or (options.array is None and isinstance(data, xr.DataArray)):
+        names = dataset_variables(data, options.observation_dim) if options.array is None and not names else []
+        if len(names) < 2:
+            return {None: _open(session, data, taken, names[0] if names else options.array)}
+        session.options = replace(options, array=names)  # It is recorded, for `project` to read the same.
+    if not names or len(set(names)) < len(names):
+        raise BigPCAError(f"array={names!r} is not valid. Name each variable once.")
+    return {name: _open(session, data, taken, name) for name in names}
+
+
+def _joined(session: Session, parts: dict[Any, Source]) -> Source:
+    first, options = next(iter(parts.values())), session.options
+    if len(parts) == 1:
+        return first
+    if any(part.names is None for part in parts.values()):
+        raise BigPCAError("Only variables with named dimensions are fitted together. Give array= a single name.")
+    dims = options.observation_dim
+    if dims is None and options.fitted_dims and set(options.fitted_dims) < set(first.dims):
+        dims = options.fitted_dims
+    if not isinstance(dims, list | tuple):
+        dims = [first.dims[first.observation_axis(dims, options.transpose)]]
+    session.options = replace(options, observation_dim=list(dims), transpose=False)
+    return join_variables({str(name): part for name, part in parts.items()}, dims)
+
+
+def _open_list(session: Session, data: Any, by_time: bool) -> Source:
     if not data or not all(map(_is_input, data.values() if isinstance(data, Mapping) else data)):
         raise BigPCAError(
             f"bigpca reads a {type(data).__name__} as several inputs to stack, each a path or a matrix. "
@@ -40,16 +91,31 @@ def open_data(session: Session, data: Any) -> Source:
     named = (
         list(data.items()) if isinstance(data, Mapping) else [(_name(*entry), entry[1]) for entry in enumerate(data)]
     )
-    sources: list[Source] = []
-    memory = session.engine.resources.memory
+    inputs: list[dict[Any, Source]] = []
     for _, part in named:
-        sources.append(_open(session, part, sum(source.held for source in sources)))
-    share, library = max(0, memory - sum(s.held for s in sources)) // 3 // len(sources), max(s.library for s in sources)
-    sources = _placed(session, [replace(source, library=0) for source in sources])
+        inputs.append(_open_variables(session, part, sum(s.held for parts in inputs for s in parts.values())))
+    opened = [source for parts in inputs for source in parts.values()]
+    memory, library = session.engine.resources.memory, max(source.library for source in opened)
+    share = max(0, memory - sum(source.held for source in opened)) // 3 // len(inputs)
+    placed = iter(_placed(session, [replace(source, library=0) for source in opened]))
+    sources = [_joined(session, {name: next(placed) for name in parts}) for parts in inputs]
+    order = _in_time_order(session, sources) if by_time else range(len(sources))
+    sources, names = [sources[i] for i in order], [str(named[i][0]) for i in order]
+    if len(sources[0].dims) > 2 or len(inputs[0]) > 1:
+        axis = _axis(session, sources[0])
+        return replace(concatenate(sources, names, axis), library=library, fixed_axis=axis)
     parts = [
         session.by_rows(_checked(session, arrange(source, _axis(session, source))), 1, share) for source in sources
     ]
-    return replace(stack(parts, [str(name) for name, _ in named]), library=library)
+    return replace(stack(parts, names), library=library, fixed_axis=0)
+
+
+def _in_time_order(session: Session, sources: list[Source]) -> Sequence[int]:
+    times = [source.coords.indexes.get(source.dims[_axis(session, source)]) for source in sources]
+    with suppress(TypeError):  # Different calendars, which joining them will refuse.
+        if all(isinstance(index, pd.DatetimeIndex | xr.CFTimeIndex) for index in times):
+            return sorted(range(len(sources)), key=lambda number: times[number][0])  # type: ignore[index]
+    return range(len(sources))
 
 
 def annotated_matrix(session: Session, source: Source, axis: int, observations: Any, features: Any) -> Matrix:
@@ -63,8 +129,10 @@ def annotated_matrix(session: Session, source: Source, axis: int, observations: 
     return _checked(session, checked_weights(matrix, options.weights is not None, options.feature_weights is not None))
 
 
-def _open(session: Session, data: Any, taken: int) -> Source:
-    source = open_source(data, session.options, session.engine.resources.memory, taken)
+def _open(session: Session, data: Any, taken: int, array: Any) -> Source:
+    fitted = session.options.fitted_array
+    options = replace(session.options, array=array, fitted_array=fitted if isinstance(fitted, str) else None)
+    source = open_source(data, options, session.engine.resources.memory, taken)
     if not _is_local(source.store):
         session.engine.check_seen(source.paths)
     if session.options.checkpoint is not None and not session.forecast:
@@ -80,7 +148,12 @@ def _checked(session: Session, matrix: Matrix) -> Matrix:
 
 def _axis(session: Session, source: Source) -> int:
     options, shape = session.options, source.store.shape
-    if options.samples_are_fewer and source.is_table and not options.transpose and options.observation_dim is None:
+    if source.fixed_axis is not None:
+        return source.fixed_axis
+    if isinstance(dims := options.observation_dim, list | tuple) and len(dims) > 1:  # Several files follow on in time.
+        return source.observation_axis("time" if "time" in dims else dims[0], options.transpose)
+    told = options.transpose or options.observation_dim is not None
+    if options.samples_are_fewer and source.is_table and source.usual_axis is None and not told:
         if shape[0] > shape[1] and not session.forecast:
             warn(f"The {shape[1]:,} columns were taken as the samples. If the rows are, set observation_dim=0.")
         return int(shape[0] > shape[1])

@@ -40,7 +40,7 @@ def steps_of(options: Options) -> list[Step]:
         )
     for step in steps:
         as_json(step, step.parameters())
-    clip = [] if options.clip is None else [Clip(options.clip, options.center, options.scale, options.ddof)]
+    clip = [] if options.clip is None else [Clip(options.clip, options.center, bool(options.scale), options.ddof)]
     return [*steps, *clip]
 
 

@@ -25,6 +25,7 @@ class Session:
         self._copies = ExitStack()
         self.doubts: set[str] = set()
         self.options, self.forecast, self.peak = options, forecast, 0
+        self.observation_grid: Any = None  # Where several dimensions of observations were stacked, their coordinates.
         self.tokens: list[str] = []  # What identifies each input, for a checkpoint.
         self.engine = engine or self.engine_for(find_resources(options.budget))
 

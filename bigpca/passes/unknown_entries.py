@@ -14,6 +14,7 @@ import scipy.linalg
 from bigpca.blocks import Array, gap_kernels
 from bigpca.blocks.products import Basis, TransposedSum
 from bigpca.blocks.sparse import Sparse
+from bigpca.engine import blas_threads_for
 from bigpca.matrix import Matrix, Tile
 from bigpca.passes.accuracy import Accuracy
 from bigpca.passes.attempt import ScoreStore, Solution, place_for_scores
@@ -33,6 +34,7 @@ from bigpca.solvers.vectors import signs
 from bigpca.summaries import Gaps, Moments, Several, Total
 
 _DAMPING = 0.7  # A feature with few values would overshoot at the full stride.
+_GROWTH = 1.1  # Of the strides. Long ones from the start drop the noise too soon, and end in a false fit.
 _SPARE = 8  # Vectors besides the components.
 _WARMING = 4  # Passes over the data with its means in the gaps, to find where to start.
 
@@ -66,8 +68,10 @@ def solve_unknown(session: Session, matrix: Matrix, census: Census, store: Score
     options, (n, p), observed = session.options, matrix.shape, census.observed
     live, scaling = observed.m2 != 0, Scaling.of(options, matrix.labels)
     count, (place, route) = model_size(options, n, int(live.sum())), plan_unknown(session, matrix)
-    block = np.random.default_rng(options.seed).standard_normal((p, min(count + _SPARE, int(live.sum())))) * live[:, None]
-    with Reader(matrix, session.engine) as reader:
+    block = (
+        np.random.default_rng(options.seed).standard_normal((p, min(count + _SPARE, int(live.sum())))) * live[:, None]
+    )
+    with Reader(matrix, session.engine) as reader, blas_threads_for(block.size):
         reader.follow(route)
         product = partial(_cross_product, reader, scaling, census)
 
@@ -86,6 +90,8 @@ def solve_unknown(session: Session, matrix: Matrix, census: Census, store: Score
         strides = np.maximum(1, _DAMPING * n / np.where(live, observed.weight, n))
         for _ in range(_WARMING):
             model = refit(means := means._replace(scale=model.scale), block)
+        for most in _GROWTH ** np.arange(np.log(np.median(strides)) / np.log(_GROWTH) + _WARMING):
+            model = _stretched(model, refit(model), np.minimum(strides, most))
         model = converged(session, lambda model: _stretched(model, refit(model), strides), model, census)
         features, center, _ = product(model, block)
         iteration = Iteration(block.shape[1], block.shape[1], 6 * block.shape[1], passes=2)
@@ -107,10 +113,14 @@ def _stretched(model: Model, refitted: Model, strides: Array) -> Model:
     """Out of the loadings' span, a round moves each feature only by the share of its values that are known."""
     refitted, span = turned_towards(refitted, model, model.scale), np.linalg.qr(model.loadings)[0]
     rescaled = (refitted.scale / model.scale)[:, None]
-    step = np.column_stack([np.nan_to_num(refitted.center - model.center) / model.scale, refitted.loadings * rescaled - model.loadings])
+    step = np.column_stack(
+        [np.nan_to_num(refitted.center - model.center) / model.scale, refitted.loadings * rescaled - model.loadings]
+    )
     more = (strides[:, None] - 1) * (step - span @ (span.T @ step))
     more -= span @ (span.T @ more)
-    return refitted._replace(center=refitted.center + more[:, 0] * model.scale, loadings=refitted.loadings + more[:, 1:] / rescaled)
+    return refitted._replace(
+        center=refitted.center + more[:, 0] * model.scale, loadings=refitted.loadings + more[:, 1:] / rescaled
+    )
 
 
 def _cross_product(

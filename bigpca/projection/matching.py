@@ -34,7 +34,7 @@ def match(fitted: xr.DataArray, usual: int, source: Source, axis: int | None, ne
             f"The data has {ndim} dimensions, and the result needs {fitted.ndim + 1}: one for the "
             f"observations, and {listing(fitted.dims)}. Give data of the same form as was fitted."
         )
-    names, usual = list(storable_names(source.dims).values()), 0 if source.oriented else usual
+    names, usual = list(storable_names(source.dims).values()), usual if source.usual_axis is None else source.usual_axis
     spare = [a for a, name in enumerate(names) if name not in fitted.dims]
     axes = [axis] if axis is not None else spare if len(spare) == 1 else [usual]
     if axis is None and len(spare) > 1 and ndim == 2 and _has_names(fitted, fitted.dims[0]):

@@ -1,5 +1,6 @@
 """The start of every call that takes both a result and data: open the data, match its features, replay the steps."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -14,12 +15,13 @@ from bigpca.matrix import POSITIONS, Labels, Matrix
 from bigpca.matrix.subset import positions_of
 from bigpca.options import Options
 from bigpca.passes import Session, check_gaps, moments_of
-from bigpca.passes.opening import annotated_matrix, is_list, open_data
+from bigpca.passes.opening import annotated_matrix, open_data
 from bigpca.paths import without_secrets
 from bigpca.projection.gaps import without_gaps
 from bigpca.projection.matching import match
 from bigpca.projection.replaying import ABSENT, Fit, needed_features, replayed
 from bigpca.result import check_result
+from bigpca.result.grids import OBSERVATION_DIMS
 from bigpca.result.labelling import WEIGHTS, recorded_options
 from bigpca.result.steps import Replay, stored_steps
 from bigpca.steps.chain import GapError
@@ -55,17 +57,22 @@ def meeting(
     told = reading.get("observation_dim") is not None or reading.get("transpose") is not None
     fitted, reading = recorded_options(result), dict(reading)
     missing = reading.pop("missing", None) or fitted["missing"]
+    dims = json.loads(result.attrs.get(OBSERVATION_DIMS, "[]")) or [result.attrs["observation_dim"]]
     unstored = fitted["unstored"] if missing == "impute" else "zero"
-    options = Options.of_reading(reading, **output, fitted_array=fitted["array"], missing=missing, unstored=unstored)
+    options = Options.of_reading(
+        reading, **output, fitted_array=fitted["array"], fitted_dims=dims, missing=missing, unstored=unstored
+    )
     if options.features is not None:
         raise TypeError("features= is not an argument here: the result says which features are read.")
     replay = stored_steps(result) or Replay([], result.center, np.arange(result.center.size))
     needed = needed_features(replay, result.center.values.ravel())
     with without_secrets(options.storage_options), Session(options) as session:
         source = open_data(session, _with_observation_dim(data, result))
-        axis = source.observation_axis(options.observation_dim, options.transpose) if told else None
+        options, axis = session.options, source.fixed_axis
+        if told and axis is None:
+            axis = source.observation_axis(options.observation_dim, options.transpose)
         usual = int(result.attrs["observation_axis"])
-        axis, places = match(replay.inputs, usual, source, 0 if is_list(data) else axis, needed, absent)
+        axis, places = match(replay.inputs, usual, source, axis, needed, absent)
         given, present = annotated_matrix(session, source, axis, options.observations, places >= 0), places[places >= 0]
         given = given.narrowed(places_in(result, given.labels, given.shape[0]) >= 0) if fitted_only else given
         given, found = without_gaps(session, given, present, needed, result, replay), int(needed[present].sum())
@@ -106,6 +113,8 @@ def _with_observation_dim(data: Any, result: xr.Dataset) -> Any:
     dim = result.attrs["observation_dim"]
     if isinstance(data, xr.DataArray) and data.ndim == result.center.ndim and dim not in data.dims:
         return data.expand_dims(dim, result.attrs["observation_axis"])
+    if isinstance(data, xr.Dataset) and dim in data.coords and not data[dim].ndim:
+        return data.expand_dims(dim)
     if isinstance(data, np.ndarray) and data.ndim == result.center.ndim:
         return np.expand_dims(data, result.attrs["observation_axis"])
     return data

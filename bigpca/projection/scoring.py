@@ -14,6 +14,7 @@ from bigpca.paths import PathLike, StorageOptions
 from bigpca.planning import plan_projection, score_dtype
 from bigpca.projection.meeting import Meeting, meeting
 from bigpca.result import FORMAT, FORMAT_VERSION, Labeller, open_scores, writing
+from bigpca.result.grids import unstacked
 from bigpca.result.labelling import with_components
 
 _NOT_READING = ("result", "data", "absent", "out", "overwrite")
@@ -85,7 +86,8 @@ def project(
 def score_rows(met: Meeting, result: xr.Dataset, kind: type[Scorer] = Scorer) -> xr.DataArray:
     """What a scorer of some kind makes of each observation, with labels."""
     session, matrix, fit, *_ = met
-    options, labeller = session.options, Labeller(matrix.labels)
+    options, labeller, grid = session.options, Labeller(matrix.labels), session.observation_grid
+    streams = options.out is not None and grid is None
     attrs = {"format": FORMAT, "format_version": FORMAT_VERSION, "observation_dim": labeller.observation_dim}
     labels = labeller.dataset({"component": result.component.values}, [labeller.observation_dim], attrs)
     shape, dtype = (matrix.shape[0], result.sizes["component"]), score_dtype(matrix.input_dtype)
@@ -94,12 +96,10 @@ def score_rows(met: Meeting, result: xr.Dataset, kind: type[Scorer] = Scorer) ->
     precision = result.attrs["precision"] if single else "float64"
 
     with Reader(matrix, session.engine) as reader:
-        place, route = plan_projection(
-            matrix, session.engine.resources, precision, shape[1], options.out is not None, options.lazy
-        )
+        place, route = plan_projection(matrix, session.engine.resources, precision, shape[1], streams, options.lazy)
         reader.follow(route)
         scorer = kind(fit.components, fit, precision, dtype, bool(matrix.sparsity))
-        if (out := options.out_path) is not None:
+        if (out := options.out_path) is not None and streams:
             with writing(out, options.overwrite, matrix.paths, projection=True) as writer:
                 session.engine.check_seen([writer.folder.parent])
                 _score(reader, scorer, ZarrSink(writer.scores(labeller.observation_dim, shape, scorer.dtype)))
@@ -110,7 +110,11 @@ def score_rows(met: Meeting, result: xr.Dataset, kind: type[Scorer] = Scorer) ->
             session.release()
         else:
             _score(reader, scorer, ArraySink(scores := np.empty(shape, scorer.dtype)))
-    return labels.assign(scores=labeller.scores(scores)).scores
+    found = unstacked(labels.assign(scores=labeller.scores(scores)), grid)
+    if out is not None:
+        with writing(out, options.overwrite, matrix.paths, projection=True) as writer:
+            writer.write(found)
+    return found.scores
 
 
 def _score(reader: Reader, scorer: Scorer, sink: Sink) -> None:

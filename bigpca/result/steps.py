@@ -37,7 +37,7 @@ def as_json(step: Step, content: Any) -> Any:
 
 
 def reserved_names(applied: Sequence[Applied], fills: bool = False) -> list[str]:
-    """The names that a result with these steps uses itself, where another that ``fills`` gaps is to come before them."""
+    """The names that a result with these steps uses itself, where another that ``fills`` gaps comes first."""
     arrays = [*[("center", "scale", "loadings")] * fills, *map(_arrays, applied)]
     own = [f"step{number}_{name}".lower() for number, names in enumerate(arrays, 1) for name in names]
     return [*RESERVED, *([INPUT, USED, POSITION, *own] if arrays else [])]

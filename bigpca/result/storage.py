@@ -137,11 +137,10 @@ class ResultWriter:
             ) from error
 
     def _write(self, plain: xr.Dataset) -> None:
-        if "scores" in plain and plain.scores.chunks and plain.scores.ndim == 2:
-            dim = next(dim for dim in plain.scores.dims if dim != "component")
-            plain["scores"] = plain.scores.variable.chunk(
-                {dim: _chunk_rows(plain.scores.shape, plain.scores.dtype), "component": -1}
-            )
+        if "scores" in plain and plain.scores.chunks and plain.scores.ndim > 1 and "component" in plain.scores.dims:
+            *outer, dim = (dim for dim in plain.scores.dims if dim != "component")
+            rows = _chunk_rows((plain.sizes[dim], plain.sizes["component"]), plain.scores.dtype)
+            plain["scores"] = plain.scores.variable.chunk({**dict.fromkeys(outer, 1), dim: rows, "component": -1})
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
             # Zarr encodes ten chunks at once, and would make those of long labels large.

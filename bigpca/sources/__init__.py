@@ -9,7 +9,7 @@ from bigpca.errors import BigPCAError, listing
 from bigpca.matrix import Source, label_bytes
 from bigpca.options import Options
 from bigpca.paths import PathLike, existing_path, is_path, is_remote
-from bigpca.sources import csv_files, hdf5, matrix_market, netcdf, npy, zarr_stores
+from bigpca.sources import csv_files, excel, hdf5, matrix_market, netcdf, npy, parquet, plink, zarr_stores
 from bigpca.sources.downloads import open_downloaded
 from bigpca.sources.objects import open_object
 from bigpca.sources.request import LABEL_COPIES, Request
@@ -19,7 +19,7 @@ __all__ = ["join_metadata", "open_source"]
 
 _BY_SUFFIX: dict[str, Callable[[Path, Request], Source]] = {
     suffix: module.open_path
-    for module in (zarr_stores, netcdf, hdf5, matrix_market, npy, csv_files)
+    for module in (csv_files, zarr_stores, netcdf, hdf5, matrix_market, npy, excel, parquet, plink)
     for suffix in module.SUFFIXES
 }
 
@@ -48,9 +48,10 @@ def _open_path(name: PathLike, request: Request, options: Options) -> Source:
         from_ranger = not zarr_stores.is_store(path) and matrix_market.matrices_in(path)
         opener = matrix_market.open_folder if from_ranger else zarr_stores.open_path
     if opener is None:
+        suffixes = dict.fromkeys(f".{suffix.split('.')[1]}" for suffix in _BY_SUFFIX)
         raise BigPCAError(
             f"Cannot tell the format of {path} from its name. "
-            f"Give a Zarr or 10x folder, or a file that ends in {listing(_BY_SUFFIX, most=len(_BY_SUFFIX))}."
+            f"Give a Zarr or 10x folder, or a file that ends in {listing(suffixes, most=len(suffixes))}."
         )
     try:
         local_only = path.suffix.lower() in (*netcdf.SUFFIXES, *zarr_stores.SUFFIXES)

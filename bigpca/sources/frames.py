@@ -1,5 +1,7 @@
 """pandas tables. Their index and columns are the labels; columns that are not numbers can only be annotations."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,14 @@ import xarray as xr
 from bigpca.blocks import Array
 from bigpca.errors import listing, warn
 from bigpca.matrix import Source
-from bigpca.matrix.annotations import free_name
-from bigpca.stores import Box, Grid, InMemory
+from bigpca.matrix.annotations import as_variable, free_name
+from bigpca.stores import Box, Grid, InMemory, Store
+
+_NUMERIC = re.compile(
+    r"\s*[<>~($€£¥]?\s*[-+\u2212]?[$€£]?[.,]?\d[\d.,'\u2019\s]*(e[-+]?\d+)?\s*([%)€*°]|\s[^\d\s]{1,5})?\s*",
+    re.IGNORECASE,
+)
+_DATE = re.compile(r"\d{1,2}\.\d{1,2}\.\d{2}(\d{2})?|\d{4}\.\d{1,2}\.\d{1,2}")
 
 
 class _Columns(InMemory):
@@ -33,17 +41,41 @@ class _Columns(InMemory):
 def from_frame(frame: pd.DataFrame) -> Source:
     if "O" in {dtype.kind for dtype in set(frame.dtypes)}:
         frame = frame.infer_objects()
-    coords = _with_labels(_with_labels(xr.Dataset(), frame.index, "axis_0"), frame.columns, "axis_1")
-    numbers, text = frame.copy(deep=False), {}
-    for position, dtype in enumerate(frame.dtypes):
-        if dtype.kind == "b":
-            coords[str(frame.columns[position])] = "axis_0", frame.iloc[:, position].to_numpy(bool, na_value=False)
-        elif dtype.kind not in "iuf":
-            column = frame.iloc[:, position]
-            text[position] = _describe(column)
-            coords.coords[free_name(str(column.name), coords)] = "axis_0", column.to_numpy()
-            numbers.isetitem(position, np.zeros(len(frame), np.float32))
-    return Source(_Columns(numbers), coords=coords, text=text, is_table=True)
+    others = {at: frame.iloc[:, at] for at, dtype in enumerate(frame.dtypes) if dtype.kind not in "iuf"}
+    numbers = frame.copy(deep=False)
+    for position in (at for at, column in others.items() if column.dtype.kind != "b"):
+        numbers.isetitem(position, np.zeros(len(frame), np.float32))
+    return table_source(_Columns(numbers), frame.index, frame.columns, others)
+
+
+def table_source(
+    store: Store, rows: pd.Index, columns: pd.Index, others: Mapping[int, pd.Series], faults: Mapping[int, str] = {}
+) -> Source:
+    """``others`` has the columns of flags and of text by position, and ``faults`` describes bad cells."""
+    coords = _with_labels(_with_labels(xr.Dataset(), rows, "axis_0"), columns, "axis_1")
+    text, usual = dict(faults), np.ones(len(columns), bool)
+    for position, column in others.items():
+        name = str(columns[position])
+        if column.dtype.kind == "b":
+            coords[name] = "axis_0", column.to_numpy(bool, na_value=False)
+            continue
+        text[position] = text.get(position) or describe(name, column.set_axis(rows))
+        usual[position] = _meant_as_numbers(column)
+        coords.coords[free_name(name, coords)] = as_variable("axis_0", column.reset_index(drop=True))
+    return Source(
+        store, coords=coords, text=text, usual=None if usual.all() or not usual.any() else usual, is_table=True
+    )
+
+
+def _meant_as_numbers(column: pd.Series) -> bool:
+    """Going by a sample. Numbers with units, signs or thousands' marks count, so that they are not left out unseen."""
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype | pd.PeriodDtype):
+        return False
+    cells = column.dropna()
+    counts = cells.iloc[:: 1 + len(cells) // 2000].astype(str).value_counts()
+    numeric = np.array([bool(_NUMERIC.fullmatch(cell) and not _DATE.fullmatch(cell)) for cell in counts.index], bool)
+    # A word for a gap, such as "n.d.", may well be the commonest cell.
+    return bool(numeric.any() and (2 * counts[numeric].sum() >= counts.sum() or 2 * numeric.sum() > len(numeric)))
 
 
 def _with_labels(coords: xr.Dataset, index: pd.Index, dim: str) -> xr.Dataset:
@@ -53,6 +85,14 @@ def _with_labels(coords: xr.Dataset, index: pd.Index, dim: str) -> xr.Dataset:
         return coords.assign_coords(xr.Coordinates.from_pandas_multiindex(index, dim))
     values: Any = index if isinstance(index.dtype, np.dtype) else index.to_numpy()
     return coords.assign_coords({dim: (dim, values)})
+
+
+def as_numbers(cells: pd.Series, decimal: str) -> Array:
+    """NaN for what is no number."""
+    text = cells.astype(str).astype(object)
+    if decimal == ",":
+        text = text.str.replace(".", "!", regex=False).str.replace(",", ".", regex=False)
+    return pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
 
 
 def unique_names(names: pd.Index, holder: str, noun: str) -> pd.Index:
@@ -71,10 +111,11 @@ def unique_names(names: pd.Index, holder: str, noun: str) -> pd.Index:
     return pd.Index(unique)
 
 
-def _describe(column: pd.Series) -> str:
+def describe(name: str, column: pd.Series, decimal: str = ".") -> str:
     """Name a column and the first of its cells that is no number."""
     cells = column.dropna()
-    wrong = cells[pd.to_numeric(cells.astype(str), errors="coerce").isna().to_numpy()]
+    cells = cells[:100] if np.isnan(as_numbers(cells[:100], decimal)).any() else cells
+    wrong = cells[np.isnan(as_numbers(cells, decimal))]
     if wrong.empty:
-        return f"{str(column.name)!r} has dtype {column.dtype}"
-    return f"{str(column.name)!r} has {str(wrong.iloc[0])[:40]!r} in row {str(wrong.index[0])!r}"
+        return f"{name!r} has dtype {column.dtype}"
+    return f"{name!r} has {str(wrong.iloc[0])[:40]!r} in row {str(wrong.index[0])!r}"

@@ -17,8 +17,31 @@ from bigpca.stores import Indexed, Store
 
 def choose_variable(dataset: xr.Dataset, request: Request, holder: object) -> Any:
     """The data variable to analyse. The bounds of a coordinate's cells are not candidates."""
-    bounds = {name for v in dataset.variables.values() for name in named_in(v.attrs, "bounds", "climatology")}
+    bounds = _bounds(dataset)
     return request.choose({n: v for n, v in dataset.data_vars.items() if n not in bounds or n == request.array}, holder)
+
+
+def dataset_variables(data: Any, observation_dim: Any) -> list[Any]:
+    """Those of a ``Dataset`` that are fitted together: the numeric fields along the observations, if it has several."""
+    if not isinstance(data, xr.Dataset):
+        return []
+    fields = {
+        n: v for n, v in data.data_vars.items() if n not in _bounds(data) and v.ndim > 1 and v.dtype.kind in "iuf"
+    }
+    if len(fields) < 2:
+        return []
+    dims = [observation_dim] if isinstance(observation_dim, str) else observation_dim
+    if not isinstance(dims, list | tuple):  # A map that does not change, such as the depth, has fewer dimensions.
+        largest = max(fields.values(), key=lambda variable: variable.ndim)
+        dims = [largest.dims[dims if isinstance(dims, int) and -largest.ndim <= dims < largest.ndim else 0]]
+    return [name for name, variable in fields.items() if set(dims) < set(variable.dims)] or [*fields][:1]
+
+
+def _bounds(dataset: xr.Dataset) -> set[Any]:
+    """They are known by an attribute or, where that has been lost, by their names."""
+    named = {name for v in dataset.variables.values() for name in named_in(v.attrs, "bounds", "climatology")}
+    forms = ("{}_bnds", "{}_bounds", "bounds_{}")
+    return named | {form.format(dim) for dim in dataset.dims for form in forms}
 
 
 def from_dataset(dataset: xr.Dataset, name: Any, store: Store | None = None) -> Source:

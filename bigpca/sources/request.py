@@ -32,7 +32,9 @@ class Request(NamedTuple):
         if len(matrices) == 1:
             return matrices[0]
         if matrices:
-            raise BigPCAError(f"{holder} holds several arrays: {listing(matrices, most=20)}. Choose one with array=.")
+            raise BigPCAError(
+                f"{holder} holds several arrays: {listing(matrices, most=20)}. Choose with array=, which may list several."
+            )
         raise BigPCAError(f"{holder} holds no dense numeric array of two or more dimensions. Give data that does.")
 
     def check_room(self, needed: int, purpose: str, alternative: str) -> None:

@@ -1,8 +1,8 @@
 """Sample sheets, joined to the observations by name."""
 
+import io
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,9 @@ from bigpca.matrix import Source
 from bigpca.matrix.annotations import as_variable, free_name
 from bigpca.matrix.subset import positions_of, spelled
 from bigpca.paths import StorageOptions, existing_path, is_path
+from bigpca.sources import workbooks
 from bigpca.sources.csv_layout import find_text_layout
+from bigpca.sources.text_files import lines_of, opened
 
 _SAMPLE_LINES = 200
 _GAPS = ("", "NA", "#N/A", "N/A", "n/a", "NaN", "nan")  # "None" may well be a treatment.
@@ -30,7 +32,9 @@ def join_metadata(
         _read(path) if path else (metadata.to_frame() if isinstance(metadata, pd.Series) else metadata, "")
     )
     if not isinstance(sheet, pd.DataFrame):
-        raise BigPCAError(f"metadata= is a {type(sheet).__name__}. Give a DataFrame, or the path of a CSV or TSV file.")
+        raise BigPCAError(
+            f"metadata= is a {type(sheet).__name__}. Give a DataFrame, or the path of a CSV, TSV or Excel file."
+        )
     dim = source.dims[axis]
     names = source.coords.indexes.get(dim, pd.RangeIndex(source.store.shape[axis]))
     keyed = _keyed(sheet, names, numbered=dim not in source.coords.indexes or isinstance(names, pd.RangeIndex))
@@ -61,7 +65,7 @@ def join_metadata(
 
     coords = source.coords
     for name, column in sheet.items():
-        column = _typed(column, separator) if path else column
+        column = typed_cells(column, separator) if path else column
         column = column.astype("boolean").fillna(False) if column.dtype.kind == "b" and (rows < 0).any() else column
         values = column.array.take(rows, allow_fill=True, fill_value=False if column.dtype.kind == "b" else None)
         name, variable = str(name), as_variable(dim, pd.Series(values))
@@ -128,13 +132,17 @@ def _rows(names: pd.Index, keys: pd.Index) -> Array:
 def _read(path: Path) -> tuple[pd.DataFrame, str]:
     """Every cell as text, and the separator."""
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            separator, skip = find_text_layout(list(islice(file, _SAMPLE_LINES)))
-            file.seek(0)
-            for _ in range(skip):
-                file.readline()
-            sheet = pd.read_csv(file, sep=separator, dtype=object, na_filter=False, skipinitialspace=True)
-    except (OSError, ValueError) as error:
+        if path.suffix.lower() in workbooks.SUFFIXES:
+            lines = workbooks.sheet_as_text(path, None, "Keep the sample sheet alone in a workbook").splitlines(True)
+        else:
+            with opened(path) as file:
+                lines = list(lines_of(file))
+        separator, skip = find_text_layout(lines[:_SAMPLE_LINES])
+        text = io.StringIO("".join(lines[skip:]), newline="")
+        sheet = pd.read_csv(text, sep=separator, dtype=object, na_filter=False, skipinitialspace=True)
+    except (BigPCAError, MemoryError):
+        raise
+    except Exception as error:  # Each format's library has error types of its own.
         raise BigPCAError(f"Cannot read the sample sheet {path}: {error}. Save it as CSV or TSV in UTF-8.") from error
     header = [name.strip() for name in sheet.columns]
     sheet = sheet.reset_index(drop=isinstance(sheet.index, pd.RangeIndex)).apply(lambda column: column.str.strip())
@@ -146,7 +154,7 @@ def _read(path: Path) -> tuple[pd.DataFrame, str]:
     return sheet.drop(columns=[n for n in sheet if n.startswith("Unnamed: ") and not sheet[n].any()]), separator
 
 
-def _typed(column: pd.Series, separator: str) -> pd.Series:
+def typed_cells(column: pd.Series, separator: str) -> pd.Series:
     """Numbers and flags become such. Codes stay text: 007, or 1.1 beside 1.10."""
     cells = column.mask(column.isin(_GAPS)).astype(object)
     known = cells.dropna().astype(str)

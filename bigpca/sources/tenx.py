@@ -58,7 +58,7 @@ def as_source(store: Store, path: Path, barcodes: Any, genes: pd.DataFrame, kind
             f"{listing(types[~usual].unique())}. Choose a type with array=, or any features with features=."
         )
     source = labelled(Source(store), path, pd.DataFrame(index=pd.Index(barcodes, dtype=object)), genes)
-    return replace(source, usual=usual if usual.any() else None, oriented=True)
+    return replace(source, usual=usual if usual.any() else None, usual_axis=0)
 
 
 def _values(dataset: Any) -> Any:

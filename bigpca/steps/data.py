@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bigpca.blocks import Array
+from bigpca.blocks.kernels import UNWEIGHTED
 from bigpca.errors import BigPCAError
 from bigpca.matrix import Labels, Matrix, Tile
 from bigpca.steps.base import Fitted, Step
@@ -160,8 +161,10 @@ def _each(function: Callable[[Block], Array], tiles: Iterator[Tile]) -> Total:
     return Total([np.array(function(Block(tile.values))) for tile in tiles])
 
 
-def group_moments(width: int, groups: Array | None, count: int, tiles: Iterator[Tile]) -> Several:
+def group_moments(
+    width: int, groups: Array | None, count: int, tiles: Iterator[Tile], weights: Array = UNWEIGHTED
+) -> Several:
     tally = Tally(width, count)
     for where, values in tiles:
-        tally.absorb(values, 0, None if groups is None else groups[where])
+        tally.absorb(values, 0, None if groups is None else groups[where], weights[where] if len(weights) else weights)
     return Several([tally.moments(group) for group in range(count)])

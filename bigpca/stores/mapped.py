@@ -58,7 +58,7 @@ class Mapped(Store):
 
 
 class Filled(Mapped):
-    """NaN becomes its feature's entry in ``fills``, which has the store's shape but for one observation along ``axis``."""
+    """NaN becomes its feature's entry in ``fills``, which is like the store with one observation on ``axis``."""
 
     copies = 2
 

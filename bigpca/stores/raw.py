@@ -9,7 +9,9 @@ import numpy as np
 from bigpca.blocks import Array
 from bigpca.paths import is_remote
 from bigpca.stores.base import Store, reporting
+from bigpca.stores.folders import Folder
 from bigpca.stores.grid import Box, Grid, Shape
+from bigpca.stores.memory import InMemory
 
 
 def read_box(path: Path, offset: int, shape: Shape, box: Box, out: Array) -> None:
@@ -42,6 +44,8 @@ def read_exactly(stream: Any, out: Array) -> None:
 class RawFile(Store):
     """An array that starts ``offset`` bytes into a file."""
 
+    folder: Folder | None = None  # A temporary one, which goes when this store does.
+
     def __init__(self, path: Path, offset: int, shape: Shape, dtype: np.dtype[Any], fortran: bool) -> None:
         self.path, self.offset, self.quick = path, offset, not is_remote(path)
         self.grid, self.dtype, self.fortran = Grid.regular(shape), dtype, fortran
@@ -55,3 +59,33 @@ class RawFile(Store):
 
     def footprint(self, slab: Shape) -> int:
         return self.size_of(slab)
+
+
+class Staging:
+    """Rows of float64, as they come. One block stays in memory; more go to a temporary file that the store owns."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self._first: Array | None = None
+        self._folder: Folder | None = None
+
+    def append(self, values: Array) -> None:
+        if not self.rows:
+            self._first, self._width = values, values.shape[1]
+        else:
+            self._folder = self._folder or Folder(0)
+            self._folder.size += values.nbytes
+            with self._folder.reporting(), (self._folder.path / "values").open("ab") as file:
+                for block in (self._first, values)[self._first is None :]:
+                    file.write(np.ascontiguousarray(block, np.float64).data)
+            self._first = None
+        self.rows += len(values)
+
+    def store(self, rows: int) -> Store:
+        """Of the first so many rows."""
+        if self._folder is None:
+            assert self._first is not None
+            return InMemory(self._first[:rows])
+        store = RawFile(self._folder.path / "values", 0, (rows, self._width), np.dtype(np.float64), fortran=False)
+        store.folder = self._folder
+        return store
