@@ -25,6 +25,7 @@ require("sklearn", "estimator", "bigpca.PCA")
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin  # noqa: E402
 from sklearn.utils import check_random_state  # noqa: E402
+from sklearn.utils.metaestimators import available_if  # noqa: E402
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data  # noqa: E402
 
 # Each of the peers' solvers promises no more than "auto" gives.
@@ -93,13 +94,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         missing: str = "raise",
         memory: str | int | None = None,
     ) -> None:
-        self.n_components, self.copy, self.whiten, self.svd_solver, self.tol = (
-            n_components,
-            copy,
-            whiten,
-            svd_solver,
-            tol,
-        )
+        self.n_components, self.copy, self.whiten = n_components, copy, whiten
+        self.svd_solver, self.tol = svd_solver, tol
         self.iterated_power, self.n_oversamples, self.batch_size = iterated_power, n_oversamples, batch_size
         self.power_iteration_normalizer, self.random_state = power_iteration_normalizer, random_state
         self.scale, self.missing, self.memory = scale, missing, memory
@@ -112,12 +108,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         scores = self._fit(X, scores=not isinstance(X, da.Array))
         return self._transform(X) if scores is None else self._whitened(np.asarray(scores.data))
 
+    @available_if(lambda self: self.missing == "raise" and self.n_components != "mle")
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
         """Take in another batch, of any size. The outcome is that of fitting all the batches at once."""
         first = not hasattr(self, "n_samples_seen_")
         batch = self._validated(X, reset=first)
-        if self.missing != "raise" or self.n_components == "mle":
-            raise BigPCAError('partial_fit takes neither missing= nor n_components="mle". Use fit.')
         if not first and self._summary is None:
             raise BigPCAError(
                 "fit kept no summary to go on from, as it does for up to 1,000 features of taller data. "
@@ -202,7 +197,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _reading(self) -> dict[str, Any]:
         return {"memory": self.memory, "progress": False}
 
-    def _validated(self, X: Any, reset: bool) -> Any:
+    def _validated(self, X: Any, reset: bool, least: int = 1) -> Any:
         """What scikit-learn takes is checked as it would be, but for NaN, which the passes find anyway."""
         if is_path(X) or isinstance(X, xr.DataArray | xr.Dataset) or hasattr(X, "obs") or hasattr(X, "nchunks"):
             return X
@@ -211,10 +206,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             return X
         kept = scipy.sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype.kind in "iu")
         dtype = "numeric" if kept else [np.float64, np.float32]
-        return validate_data(self, X, reset=reset, accept_sparse=True, dtype=dtype, ensure_all_finite=False)
+        checks = {"accept_sparse": True, "dtype": dtype, "ensure_all_finite": False, "ensure_min_samples": least}
+        return validate_data(self, X, reset=reset, **checks)
 
     def _fit(self, X: Any, scores: bool) -> xr.DataArray | None:
-        data = self._validated(X, reset=True)
+        data = self._validated(X, reset=True, least=2)
         result = fit(data, replace(self._options(), scores=scores, keeps_summary=self.missing == "raise"))
         self._summary = result.encoding.pop("summary", None)
         self._dtype = result.scores.dtype if scores else score_dtype(getattr(data, "dtype", np.dtype(float)))

@@ -14,12 +14,12 @@ def variances(x, center=True, scale=False, ddof=1):
     return np.linalg.svd(standardised(x, center, scale, ddof), compute_uv=False) ** 2 / (len(x) - ddof)
 
 
-def assert_pca(result, x, rtol=1e-9, **options):
+def assert_pca(result, x, rtol=1e-9, total_rtol=1e-10, **options):
     """Variances equal the SVD's; components are orthonormal eigenvectors; scores are the data times those."""
     z, expected = standardised(x, **options), variances(x, **options)
     k, divisor = result.sizes["component"], len(z) - options.get("ddof", 1)
     assert_allclose(result.explained_variance, expected[:k], rtol=rtol, atol=1e-13 * expected[0])
-    assert_allclose(result.total_variance, expected.sum(), rtol=1e-10)
+    assert_allclose(result.total_variance, expected.sum(), rtol=total_rtol)
     assert_allclose(result.explained_variance_ratio, expected[:k] / expected.sum(), rtol=rtol, atol=1e-13)
     assert_allclose(result.singular_values**2, result.explained_variance * divisor, rtol=1e-12)
     v = result.components.values.reshape(k, -1)

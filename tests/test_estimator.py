@@ -17,7 +17,7 @@ from sklearn.utils import estimator_checks
 import bigpca
 from tests.oracle import variances
 
-ATTRIBUTES = "components_ explained_variance_ explained_variance_ratio_ singular_values_ mean_ noise_variance_ n_components_ n_samples_"
+ATTRIBUTES = "components_ explained_variance_ explained_variance_ratio_ singular_values_ mean_ noise_variance_"
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_it_equals_scikit_learns(count, whiten, x):
     ours, theirs = bigpca.PCA(count, whiten=whiten), decomposition.PCA(count, whiten=whiten, svd_solver="full")
     assert_allclose(scores := ours.fit_transform(x), theirs.fit_transform(x), atol=1e-9)
     ours, plain = pickle.loads(pickle.dumps(ours)), decomposition.PCA(count, svd_solver="full").fit(x)
-    for name in ATTRIBUTES.split():
+    for name in [*ATTRIBUTES.split(), "n_components_", "n_samples_"]:
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-9)
     assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores))
     assert_allclose(ours.score_samples(x[:9] + 1), plain.score_samples(x[:9] + 1))

@@ -182,7 +182,7 @@ def test_plink(shape, rng, tiny_tiles, run, tmp_path):
     to_bed(tmp_path / "x.bed", calls)
     run("fit x.bed --scale binomial --missing mean -k 5 -o pcs.zarr")
     result, mean = bigpca.open_result("pcs.zarr"), np.nanmean(calls, axis=0)
-    assert_pca(result.load(), np.nan_to_num((calls - mean) / np.sqrt(mean * (1 - mean / 2))), rtol=1e-6)
+    assert_pca(result.load(), np.nan_to_num((calls - mean) / np.sqrt(mean * (1 - mean / 2))), 1e-6, 1e-7)
     assert_allclose(bigpca.project(result, "x.bed"), result.scores, atol=1e-4)
     (tmp_path / "x.bed").write_bytes((tmp_path / "x.bed").read_bytes()[:-1])
     assert "Copy all three files again" in run("fit x.bed", 2).err

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import bigpca
 from bigpca.cli import main
 from bigpca.steps import FilterCells, Log, Log1p, Normalize, TopVariable
-from tests.oracle import assert_pca
+from tests.oracle import assert_pca, variances
 
 
 @pytest.fixture
@@ -113,10 +113,16 @@ def test_anndata_archives(version, name, array, real_data):
     assert list(result.obs_cat) == list(theirs.obs.obs_cat)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_the_earliest_anndata_layout(real_data):
+    theirs = anndata.read_h5ad(path := real_data / "single-cell/anndata-archives/v0.5.0/adata.h5ad")
+    assert_allclose((result := bigpca.pca(path, 3)).explained_variance, variances(theirs.X)[:3], rtol=1e-6)
+    assert list(result.observation) == list(theirs.obs_names)
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("anndata-archives/v0.5.0/adata.h5ad", "anndata 0.6 or older"),
         ("anndata-archives/v0.11.4/adata.h5ad", "no matrix X"),
         ("anndata-archives/v0.11.4/adata.zarr.zip", "no matrix X"),
         ("10x-v2/multiple_genomes.h5", "'another_genome', 'hg19_chr21'"),

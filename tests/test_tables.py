@@ -123,8 +123,6 @@ def test_repeated_names_are_made_unique(fit):
     assert result.observation.values.tolist() == ["x", "x-2", "x-1"]
 
 
-def test_a_table_past_the_budget_is_refused_before_parsing(fit):
-    text = "a,b\n" + "1,2\n3,5\n" * 50_000
-    with pytest.raises(bigpca.errors.BudgetError, match="parsed whole") as refusal:
-        fit(text, memory="10MB")
-    assert fit(text, memory=refusal.value.needed).attrs["n_observations"] == 100_000
+def test_a_table_larger_than_the_budget(fit):
+    text = "a,b,c,d,e,f,g,h\n" + "1,2,3,4,5,6,7,9\n3,5,1,1,2,8,3,4\n" * 200_000
+    assert fit(text, 1, memory="20MB", scores=False).attrs["n_observations"] == 400_000

@@ -234,7 +234,8 @@ def plan_projection(
     """Where the scores of a projection go, and how the data is read."""
 
     def planned(scores: Scores) -> tuple[Scores, Route]:
-        return scores, find_route(matrix, adapt(of_projection(matrix, resources, precision, count, scores)), resources)
+        demand = adapt(of_projection(matrix, resources, precision, count, scores))
+        return scores, find_route(matrix, demand._replace(most_kept=0) if lazy else demand, resources)
 
     return next(affordable(_places(True, saved, may_be_lazy=True)[lazy:], planned))
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,6 +13,7 @@ from bigpca.errors import BigPCAError, listing, require
 from bigpca.matrix import Source
 from bigpca.matrix.annotations import as_variable, free_name
 from bigpca.sources.request import FILE_LIBRARY, Request
+from bigpca.sources.values import store_of
 from bigpca.stores import Compressed, Store
 
 # Makes a store of an HDF5 dataset or a Zarr array. True says that an absent chunk is damage.
@@ -21,16 +23,27 @@ _FORMS = {"csr_matrix": 0, "csc_matrix": 1}
 _NAME_BYTES, _CELL_BYTES = 200, 16
 
 
-def holds_anndata(group: Any, request: Request, holder: object) -> bool:
+def holds_anndata(group: Any, request: Request) -> bool:
     """Whether a group is AnnData's, and the array asked for is one that has its labels."""
     if "obs" not in group or "var" not in group:
         return False
-    if request.array is None and getattr(getattr(group["obs"], "dtype", None), "names", None):
-        raise BigPCAError(
-            f"{holder} has the layout of anndata 0.6 or older. Pass anndata.read_h5ad(path), or write that out again."
-        )
     elsewhere = str(request.array).strip("/").startswith(("uns/", "obsp/", "varm/", "varp/"))
     return not hasattr(group["obs"], "dtype") and not elsewhere
+
+
+def has_early_layout(group: Any) -> bool:
+    """Up to anndata 0.6, ``obs`` was one array of records."""
+    return "obs" in group and "var" in group and bool(getattr(getattr(group["obs"], "dtype", None), "names", None))
+
+
+def from_early_file(path: Path, size: int, request: Request) -> Source:
+    """Only anndata knows that layout, and it reads the file whole."""
+    request.check_room(2 * size, f"Loading {path}, which anndata 0.6 or older wrote,", "have anndata write it again")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They are about the layout.
+        adata = require("anndata", "single-cell", "Reading AnnData").read_h5ad(path)
+    source = from_object(adata, request, lambda matrix: Source(store_of(matrix)))
+    return replace(source, held=size, library=2 * FILE_LIBRARY)
 
 
 def is_sparse_group(node: Any) -> bool:

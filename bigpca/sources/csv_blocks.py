@@ -62,7 +62,7 @@ def _pieces(file: IO[bytes], size: int) -> Iterator[bytes]:
 
 
 def _line_end(piece: bytes, before: int) -> int:
-    return piece.rfind(b"\n", 0, before) + 1 or piece.rfind(b"\r", 0, before) + 1
+    return 1 + max(piece.rfind(b"\n", 0, before), piece.rfind(b"\r", max(0, before - LONGEST_LINE), before))
 
 
 def _parse(piece: bytes, layout: Layout, text: Collection[int]) -> Block:

@@ -75,9 +75,8 @@ def _read(opener: Opener, name: object, request: Request) -> Source:
                 table.add(block)
                 room(working + table.text_bytes)
         except pd.errors.ParserError as error:
-            cause = re.sub(
-                r"(?<=line |t row )\d+", lambda line: str(int(line[0]) - 1 + layout.skip + table.seen), str(error)
-            )
+            before = layout.skip + table.seen - 1  # pandas counts from the start of the block.
+            cause = re.sub(r"(line|row) (\d+)", lambda at: f"{at[1]} {int(at[2]) + before}", str(error))
             raise LayoutError(f"{cause.strip()}. Give each row one cell for each column") from error
     source = table.source()
     # The allocator may keep what the parser has freed.

@@ -69,12 +69,14 @@ def open_path(path: Path, request: Request) -> Source:
         if "_NCProperties" in file.attrs:
             return open_downloaded(netcdf.open_path, path, request)
         store = partial(_store, path)
-        if annotated.holds_anndata(file, request, path):
+        if annotated.holds_anndata(file, request):
             return annotated.from_group(file, request, path, store)
         if tenx.matrix_groups(file):
             return tenx.from_file(file, path, request, store)
         nodes: dict[str, Any] = {}
         file.visititems(nodes.__setitem__)
+        if annotated.has_early_layout(file):
+            return annotated.from_early_file(path, sum(getattr(node, "nbytes", 0) for node in nodes.values()), request)
         dataset = nodes[request.choose({name: node for name, node in nodes.items() if hasattr(node, "dtype")}, path)]
         names = tuple(dim.label for dim in dataset.dims)
         source = Source(

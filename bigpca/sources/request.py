@@ -31,9 +31,11 @@ class Request(NamedTuple):
         matrices = [name for name in matrices if arrays[name].dtype.kind != "b"] or matrices
         if len(matrices) == 1:
             return matrices[0]
+        if self.fitted_array in matrices:
+            return self.fitted_array
         if matrices:
             raise BigPCAError(
-                f"{holder} holds several arrays: {listing(matrices, most=20)}. Choose with array=, which may list several."
+                f"{holder} holds several arrays: {listing(matrices, most=20)}. Choose one or more with array=."
             )
         raise BigPCAError(f"{holder} holds no dense numeric array of two or more dimensions. Give data that does.")
 

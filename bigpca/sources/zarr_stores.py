@@ -55,7 +55,7 @@ def from_node(node: zarr.Array[Any] | zarr.Group, request: Request) -> Source:
     elif annotated.is_sparse_group(node):
         request.single(holder)
         return Source(annotated.sparse_store(node, zarr_store, holder, request.allow_holes), paths=files_behind(node))
-    elif annotated.holds_anndata(node, request, holder):
+    elif annotated.holds_anndata(node, request):
         return replace(annotated.from_group(node, request, holder, zarr_store), paths=files_behind(node))
     else:
         arrays = {name: member for name, member in node.members(max_depth=None) if isinstance(member, zarr.Array)}
