@@ -21,6 +21,7 @@ bench: $(VENV)/has-bench
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(BIN)/python benchmarks/traffic.py
 	$(BIN)/python benchmarks/analyses.py
+	$(BIN)/python benchmarks/everyday.py
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
