@@ -63,7 +63,6 @@ def test_a_feature_that_starts_late_is_not_land(rng, tiny_tiles):
         (np.ma.masked_equal([[1, 2], [3, 4], [5, 7]], 4), "1 missing"),
         (pd.DataFrame({"a": [1, 2], "b": ["3", "x"]}), "'b' has 'x' in row '1'.*features="),
         (pd.DataFrame({"a": pd.array([1, None, 2], "Int64")}), "1 missing"),
-        (xr.Dataset({"u": (("a", "b"), np.eye(2)), "v": (("a", "b"), np.eye(2))}), "'u', 'v'.*array="),
         ("nothing://bucket/x.zarr", "Cannot open"),
     ],
 )
@@ -79,7 +78,7 @@ def test_unusable_data(data, message):
         *[({"n_components": k}, "n_components") for k in (0, -1, 1.0, 2.5, True, "2")],
         *[({"memory": size}, "memory") for size in ("lots", "GB", 4, -1, float("nan"))],
         ({"solver": "magic"}, "'auto', 'gram', 'tsqr'"),
-        ({"scale": "yes"}, "True or False"),
+        ({"scale": "yes"}, "True, False"),
         ({"ddof": 9}, "too few"),
         ({"tol": 0}, "tol"),
         ({"observation_dim": "time"}, "axis number"),

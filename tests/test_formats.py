@@ -186,3 +186,18 @@ def test_plink(shape, rng, tiny_tiles, run, tmp_path):
     assert_allclose(bigpca.project(result, "x.bed"), result.scores, atol=1e-4)
     (tmp_path / "x.bed").write_bytes((tmp_path / "x.bed").read_bytes()[:-1])
     assert "Copy all three files again" in run("fit x.bed", 2).err
+
+
+def test_matrix_market_with_an_odd_ending(tmp_path):
+    text = b"%%MatrixMarket matrix coordinate integer general\n3 2 2\n1 1 4\n2 2 1"
+    (path := tmp_path / "x.mtx").write_bytes(text + b" ")
+    assert_pca(bigpca.pca(path), np.array([[4.0, 0], [0, 1], [0, 0]]))
+    path.write_bytes(text + b"\0\0\n")
+    with pytest.raises(bigpca.BigPCAError, match="zero bytes"):
+        bigpca.pca(path)
+
+
+def test_a_ragged_sample_sheet(tmp_path):
+    (sheet := tmp_path / "sheet.tsv").write_text("x\t\nb\t34\tc\t\t1\t21\t\n\t5\n")
+    with pytest.raises(bigpca.BigPCAError, match="no row for 1 observation"):
+        bigpca.pca(pd.DataFrame(np.eye(2), ["a", "b"]), metadata=sheet)

@@ -108,7 +108,7 @@ def test_awkward_names_and_labels_survive(x, out):
         *("observation", "feature", "component", "scale_", "visit"),
         *("cell type", "mg_l", "scores_", "feature_", "when", "month"),
     }
-    assert result["cell type"].values[:2].tolist() == ["T", ""]
+    assert result["cell type"][0] == "T" and result["cell type"][1].isnull()
     assert result.when[0] == np.datetime64("2019-12-31T23")
     assert result.scores.sel(scale_="b").shape == (20, 2)
 

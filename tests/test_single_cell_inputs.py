@@ -124,7 +124,7 @@ def test_10x_uses_the_genes_unless_told_otherwise(name, tmp_path):
     assert_pca(result, x[:, :10])
     assert (list(result.feature[:2]), result.gene_ids[3], result.observation[1]) == (["NA", "007"], "ENSG3", "AC1-1")
     assert_pca(bigpca.pca(path, 2, array="Antibody Capture"), x[:, 10:])
-    with pytest.raises(BigPCAError, match="cells as observations already"):
+    with pytest.raises(BigPCAError, match="right way round already"):
         bigpca.pca(path, 2, array="Gene Expression", transpose=True)
 
 

@@ -125,4 +125,4 @@ def test_repeated_names_are_made_unique(fit):
 
 def test_a_table_larger_than_the_budget(fit):
     text = "a,b,c,d,e,f,g,h\n" + "1,2,3,4,5,6,7,9\n3,5,1,1,2,8,3,4\n" * 200_000
-    assert fit(text, 1, memory="20MB", scores=False).attrs["n_observations"] == 400_000
+    assert fit(text, n_components=1, memory="20MB", scores=False).attrs["n_observations"] == 400_000

@@ -1,19 +1,18 @@
 """Matrix Market files, which are parsed whole, and the folders in which Cell Ranger puts one beside its names."""
 
 import csv
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import pandas as pd
 import scipy.io
 
 from bigpca.errors import BigPCAError, listing
 from bigpca.matrix import Source
-from bigpca.paths import is_remote
 from bigpca.sources import tenx
 from bigpca.sources.request import Request
+from bigpca.sources.text_files import opened
 from bigpca.sources.values import store_of
 
 SUFFIXES = (".mtx", ".mtx.gz")
@@ -42,12 +41,12 @@ def open_folder(folder: Path, request: Request) -> Source:
 
 def open_path(path: Path, request: Request) -> Source:
     barcodes, features = _name_files(path)
-    with _opened(path) as file:
-        *shape, entries, _, _, symmetry = scipy.io.mminfo(file)
+    with opened(path) as file:
+        *shape, entries, _, _, symmetry = scipy.io.mminfo(_Lines(file))
     parsing = _PARSING_BYTES * entries * (1 if symmetry == "general" else 2) + 16 * max(shape)
     request.check_room(parsing, f"{path} is parsed whole, which", "give Cell Ranger's .h5 file, which is not")
-    with _opened(path) as file:
-        values = scipy.io.mmread(file)
+    with opened(path) as file:
+        values = scipy.io.mmread(_Lines(file))
     if not (barcodes and features):
         request.single(path)
         return Source(store_of(values), held=parsing)
@@ -75,12 +74,21 @@ def _name_files(matrix: Path) -> tuple[Path | None, Path | None]:
     return find("barcodes"), find("features", "genes")
 
 
-def _opened(path: Any) -> AbstractContextManager[Any]:
-    """The parsers are quicker on a local file if they open it themselves."""
-    return path.fs.open(path.path, "rb", compression="infer") if is_remote(path) else nullcontext(path)
+class _Lines:
+    """SciPy's parser ends the process at a zero byte, or at a last line with a space and no line break."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._ending = file, b"\n"
+
+    def read(self, size: int = -1) -> bytes:
+        if b"\0" in (text := self._file.read(max(size, 2**20))):
+            raise ValueError("it has zero bytes among its text")
+        if not text:
+            text, self._ending = self._ending, b""
+        return text
 
 
 def _read(path: Path) -> pd.DataFrame:
-    with _opened(path) as file:
+    with opened(path) as file:
         text = {"dtype": object, "na_filter": False, "quoting": csv.QUOTE_NONE, "encoding": "utf-8-sig"}
         return pd.read_csv(file, sep="\t", header=None, **text)

@@ -151,7 +151,8 @@ def _read(path: Path) -> tuple[pd.DataFrame, str]:
         sheet = sheet.iloc[:, :-1]
     sheet.columns = [*(f"Unnamed: {number}" for number in range(sheet.shape[1] - len(header))), *header]
     sheet = sheet[(sheet != "").any(axis=1)].reset_index(drop=True)
-    return sheet.drop(columns=[n for n in sheet if n.startswith("Unnamed: ") and not sheet[n].any()]), separator
+    used = [not name.startswith("Unnamed: ") or column.any() for name, column in sheet.items()]
+    return sheet.loc[:, np.array(used, bool)], separator
 
 
 def typed_cells(column: pd.Series, separator: str) -> pd.Series:
