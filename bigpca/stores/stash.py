@@ -27,15 +27,14 @@ def index_dtype(width: int) -> np.dtype[Any]:
 
 
 def pack(shelf: Shelf, tiles: Iterable[Sparse]) -> list[Packed]:
-    name = uuid.uuid4().hex
-    return [
-        Packed(
-            np.diff(tile.indptr).astype(np.int32),
-            shelf.put(tile.indices.astype(index_dtype(tile.width), copy=False), name),
-            shelf.put(narrowed(tile.data), name),
-        )
-        for tile in tiles
-    ]
+    # Small arrays that outlive their tiles would split the allocator's free blocks, and each chunk read would take more.
+    name, lengths, shelved = uuid.uuid4().hex, bytearray(), []
+    for tile in tiles:
+        start = len(lengths)
+        lengths += np.diff(tile.indptr).astype(np.int32).tobytes()
+        indices = tile.indices.astype(index_dtype(tile.width), copy=False)
+        shelved.append((start, len(tile), shelf.put(indices, name), shelf.put(narrowed(tile.data), name)))
+    return [Packed(np.frombuffer(lengths, np.int32, count, start), *rest) for start, count, *rest in shelved]
 
 
 class Stash(Compressed):
