@@ -57,9 +57,9 @@ def as_bed(folder: Path, rows: int, columns: int) -> Path:
     return path
 
 
-def plink(path: Path, *more: str) -> None:
+def plink(path: Path) -> None:
     flags = ["--bfile", path.with_suffix(""), "--bad-freqs", "--memory", "4000", "--out", path.with_name("out")]
-    subprocess.run(["plink2", *flags, "--pca", "10", *more], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(["plink2", *flags, "--pca", "10", "meanimpute"], check=True, stdout=subprocess.DEVNULL)
 
 
 ESTIMATORS: Contenders = {
@@ -77,7 +77,6 @@ READERS: Contenders = {
 GENETICISTS: Contenders = {
     "bigpca": lambda path: bigpca.pca(path, 10, scale="binomial", missing="mean").load(),
     "plink2": plink,
-    "plink2, meanimpute": lambda path: plink(path, "meanimpute"),
 }
 JOBS: dict[str, tuple[Callable[..., Path], int, int, Contenders]] = {
     "small": (as_array, 5_000, 200, ESTIMATORS),

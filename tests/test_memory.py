@@ -70,6 +70,7 @@ def folder(tmp_path_factory):
         ("'x.h5'", "pca(data, 10, memory=M)", 80),
         ("'cube.nc'", "pca(data, 10, memory=M)", 160),
         ("'rows.zarr'", "bigpca.correlation(data, memory=M)", 60),
+        ("'rows.zarr'", "pca(data, 10, memory=M, missing='mean', weights=np.arange(1, 120_001))", 80),
         ("pca('rows.zarr', 10)", "outliers(data, 'rows.zarr', memory=M)", 80),
         ("pca('rows.zarr', 3)", "choose_components(data, 'parallel', 'rows.zarr', permutations=1, memory=M)", 200),
         ("pca('rows.zarr', 300, out='all.zarr')", "associations(data, np.arange(120_000) % 9 > 3, memory=M)", 80),

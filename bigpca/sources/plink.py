@@ -57,7 +57,7 @@ class _Genotypes(Store):
 
         with reporting(f"SNPs {box[1].start:,} to {box[1].stop - 1:,}", self.path):
             bed = open_bed(self.path, *self.shape, num_threads=1, skip_format_check=True)
-            return bed.read(tuple(np.arange(span.start, span.stop) for span in box), "float32", order="C")
+            return bed.read(tuple(np.arange(span.start, span.stop) for span in box), "float32", order="F")
 
     def footprint(self, slab: tuple[int, ...]) -> int:
         return self.size_of(slab) + 16 * sum(self.shape)
