@@ -27,7 +27,7 @@ def index_dtype(width: int) -> np.dtype[Any]:
 
 
 def pack(shelf: Shelf, tiles: Iterable[Sparse]) -> list[Packed]:
-    # Small arrays that outlive their tiles would split the allocator's free blocks, and each chunk read would take more.
+    # Small arrays that outlived their tiles would split the freed blocks, and the heap would grow with each chunk.
     name, lengths, shelved = uuid.uuid4().hex, bytearray(), []
     for tile in tiles:
         start = len(lengths)
