@@ -1,5 +1,6 @@
 """A scikit-learn estimator over :func:`bigpca.pca`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -118,7 +119,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 "fit kept no summary to go on from, as it does for up to 1,000 features of taller data. "
                 "Give partial_fit every batch, the first too."
             )
-        self._summary = absorbed(None if first else self._summary, batch, self._options())
+        summary, labels = absorbed(None if first else self._summary, batch, self._options())
+        self._note_names(labels.coords.indexes, list(labels.feature_sizes), first)
+        self._summary = summary
         self._dtype = score_dtype(getattr(batch, "dtype", np.dtype(float))) if first else self._dtype
         self.n_samples_ = self.n_samples_seen_ = self._summary.moments.n
         self.n_features_in_ = len(self._summary.moments.m2)
@@ -155,8 +158,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         variances, noise = self._model()
         values = self._validated(X, reset=False)
         t2, q = distances(self.result_, values, self._reading(), variances).table.T
-        p, others = self.n_features_in_, self.n_features_in_ - len(variances)
-        volume = np.log(variances).sum() + others * np.log(noise) + 2 * np.log(self.scale_).sum()
+        scales = self.scale_[~np.isnan(self.mean_)]
+        p, others = len(scales), len(scales) - len(variances)
+        volume = np.log(variances).sum() + others * np.log(noise) + 2 * np.log(scales).sum()
         found = (-0.5 * (t2 + (q / noise if others else 0) + volume + p * np.log(2 * np.pi))).astype(self._dtype)
         return da.from_array(found) if isinstance(X, da.Array) else found
 
@@ -199,15 +203,28 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _validated(self, X: Any, reset: bool, least: int = 1) -> Any:
         """What scikit-learn takes is checked as it would be, but for NaN, which the passes find anyway."""
-        if is_path(X) or isinstance(X, xr.DataArray | xr.Dataset) or hasattr(X, "obs") or hasattr(X, "nchunks"):
+        paths = is_path(X) or (isinstance(X, list) and X and all(map(is_path, X)))
+        if paths or isinstance(X, xr.DataArray | xr.Dataset) or type(X).__module__.startswith(("anndata", "zarr")):
+            if reset:
+                self.__dict__.pop("feature_names_in_", None)
             return X
-        if isinstance(X, da.Array):
+        if isinstance(X, da.Array | np.ma.MaskedArray):
             validate_data(self, X, reset=reset, skip_check_array=True)
             return X
         kept = scipy.sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype.kind in "iu")
         dtype = "numeric" if kept else [np.float64, np.float32]
         checks = {"accept_sparse": True, "dtype": dtype, "ensure_all_finite": False, "ensure_min_samples": least}
         return validate_data(self, X, reset=reset, **checks)
+
+    def _note_names(self, indexes: Any, dims: Sequence[Any], first: bool) -> None:
+        """Of the features, where the pipeline has read them and scikit-learn has not."""
+        if len(dims) != 1 or dims[0] not in indexes or indexes[dims[0]].inferred_type != "string":
+            return
+        names = np.asarray(indexes[dims[0]], object)
+        if first:
+            self.feature_names_in_ = names
+        elif not np.array_equal(names, getattr(self, "feature_names_in_", names)):
+            raise BigPCAError("The batch has other features than the first, or in another order. Give the same.")
 
     def _fit(self, X: Any, scores: bool) -> xr.DataArray | None:
         data = self._validated(X, reset=True, least=2)
@@ -218,11 +235,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             result = result.isel(component=slice(most_likely_count(result)))
         self.n_samples_ = self.n_samples_seen_ = result.attrs["n_observations"]
         self.n_features_in_ = result.center.size
+        self._note_names(result.indexes, result.center.dims, first=True)
         self._adopt(result.drop_dims(result.attrs["observation_dim"], errors="ignore"))
         return result.get("scores")
 
     def _adopt(self, result: xr.Dataset) -> None:
         count, n, dtype = result.sizes["component"], result.attrs["n_observations"], self._dtype
+        if hasattr(self, "feature_names_in_"):
+            result = result.assign_coords({result.center.dims[0]: self.feature_names_in_})
         self.result_, self.n_components_ = result, count
         self.components_ = np.ascontiguousarray(facts.vectors(result).T, dtype)
         self.explained_variance_, self.explained_variance_ratio_, self.singular_values_ = (
@@ -232,7 +252,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.mean_, self.scale_ = (result[name].values.ravel().astype(dtype) for name in ("center", "scale"))
         self.var_ = result.feature_variance.values.ravel() * (n - 1) / n
         others, rest = (
-            min(n, result.center.size) - count,
+            min(n, int(result.center.count())) - count,
             float(result.total_variance - result.explained_variance.sum()),
         )
         self.noise_variance_ = max(rest, 0) / others if others else 0.0

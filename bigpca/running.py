@@ -22,8 +22,8 @@ from bigpca.stores import InMemory
 from bigpca.summaries import CrossProduct, Scatter, Triangle
 
 
-def absorbed(so_far: Scatter | None, batch: Any, options: Options) -> Scatter:
-    """A triangle keeps every digit, and a cross product is some four times as quick."""
+def absorbed(so_far: Scatter | None, batch: Any, options: Options) -> tuple[Scatter, Labels]:
+    """With the batch's labels. A triangle keeps every digit, and a cross product is some four times as quick."""
     kind = type(so_far.factor) if so_far else CrossProduct if options.solver == "gram" else Triangle
     with Session(options) as session, Reader(matrix := open_matrix(session, batch), session.engine) as reader:
         if so_far and matrix.shape[1] != len(so_far.moments.m2):
@@ -33,7 +33,7 @@ def absorbed(so_far: Scatter | None, batch: Any, options: Options) -> Scatter:
         reader.follow(find_route(matrix, demand, session.engine.resources))
         found = Scatter(*summarise(reader, kind))
     check_gaps(found.moments, matrix.labels, masked=found.moments.m2 < 0)
-    return so_far.merge(found) if so_far else found
+    return so_far.merge(found) if so_far else found, matrix.labels
 
 
 def result_of(summary: Scatter, options: Options, dtype: Any) -> xr.Dataset:

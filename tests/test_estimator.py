@@ -105,3 +105,21 @@ def test_in_a_grid_search_with_pandas_output(x, tmp_path):
     assert GridSearchCV(bigpca.PCA(), {"n_components": [2, 4, 9]}).fit(x).best_params_ == {"n_components": 4}
     table.to_csv(tmp_path / "x.csv")
     assert_allclose(bigpca.PCA(2).fit(tmp_path / "x.csv").transform(table), bigpca.PCA(2).fit_transform(x))
+
+
+def test_masks_are_kept(x):
+    marked = np.ma.masked_equal(np.where(x > 8, -999, x), -999)
+    assert_allclose(bigpca.PCA(2, missing="mean").fit(marked).mean_, marked.mean(axis=0))
+    land = np.column_stack([x, np.full(200, np.nan)])
+    assert_allclose(bigpca.PCA(2).fit(land).score(land), decomposition.PCA(2).fit(x).score(x))
+
+
+def test_names_hold_between_frames_and_files(x, tmp_path):
+    table, straight, turned = pd.DataFrame(x).add_prefix("g"), tmp_path / "a.csv", tmp_path / "b.csv"
+    table.to_csv(straight), table.iloc[:, ::-1].to_csv(turned)
+    assert_allclose(bigpca.PCA(2).fit(table).transform(turned), bigpca.PCA(2).fit_transform(x))
+    assert_allclose(bigpca.PCA(2).fit([straight, turned]).mean_, x.mean(axis=0))
+    with pytest.raises(ValueError, match="order"):
+        bigpca.PCA(2).fit(straight).transform(table.iloc[:, ::-1])
+    with pytest.raises(ValueError, match="order"):
+        bigpca.PCA(2).partial_fit(straight).partial_fit(turned)

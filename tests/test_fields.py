@@ -141,3 +141,13 @@ def test_on_a_cluster(climate, tmp_path):
         xr.testing.assert_allclose(bigpca.pca(tmp_path / "*.nc", 3, **options).scores, threaded.scores)
         assert_allclose(bigpca.pca(climate, 3).explained_variance, variances(side_by_side(climate, "uvz"))[:3])
     assert_allclose(threaded.explained_variance * 47 / 46, variances(side_by_side(climate, "uz"))[:3])
+
+
+def test_unlike_fields_are_not_joined_in_silence(rng):
+    days = {"time": xr.date_range("2000", periods=6)}
+    field = xr.DataArray(rng.normal(size=(6, 2, 2)), days, ("time", "y", "x"), "t", {"units": "K"})
+    with pytest.raises(bigpca.BigPCAError, match="'K', 'degC'"):
+        bigpca.pca([field[:3], field[3:].assign_attrs(units="degC")])
+    for other, message in ((field[2:], "overlap in time"), (field[3:].rename("u"), "'t', 'u'")):
+        with pytest.warns(bigpca.BigPCAWarning, match=message):
+            bigpca.pca([field[:3], other])

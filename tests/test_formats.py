@@ -201,3 +201,10 @@ def test_a_ragged_sample_sheet(tmp_path):
     (sheet := tmp_path / "sheet.tsv").write_text("x\t\nb\t34\tc\t\t1\t21\t\n\t5\n")
     with pytest.raises(bigpca.BigPCAError, match="no row for 1 observation"):
         bigpca.pca(pd.DataFrame(np.eye(2), ["a", "b"]), metadata=sheet)
+
+
+@pytest.mark.parametrize("start", ["general\n0 2", "symmetric\n2 3"])
+def test_matrix_market_of_an_impossible_shape(start, tmp_path):
+    (path := tmp_path / "x.mtx").write_text(f"%%MatrixMarket matrix array real {start}\n1\n2\n3\n4\n5\n6\n")
+    with pytest.raises(bigpca.BigPCAError, match="Give a general one"):
+        bigpca.pca(path)

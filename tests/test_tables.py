@@ -126,3 +126,27 @@ def test_repeated_names_are_made_unique(fit):
 def test_a_table_larger_than_the_budget(fit):
     text = "a,b,c,d,e,f,g,h\n" + "1,2,3,4,5,6,7,9\n3,5,1,1,2,8,3,4\n" * 200_000
     assert fit(text, n_components=1, memory="20MB", scores=False).attrs["n_observations"] == 400_000
+
+
+def test_totals_beside_a_rate(fit):
+    with pytest.warns(bigpca.BigPCAWarning, match="'Total', is the sum"):
+        assert fit("n,a,b,rate\nx,1,2,.5\ny,3,5,.6\nz,4,4,1\nTotal,8,11,.73\n").attrs["n_observations"] == 3
+
+
+def test_a_row_of_gaps_is_no_empty_row(fit):
+    text = "a,b\n1,2\nNA,NA\n,\n3,5\n2,5\n"
+    assert_pca(fit(text, missing="mean"), np.array([[1, 2], [2, 4], [3, 5], [2, 5.0]]))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("a  b  c\n1  2  3\n4     7\n2  2  9\n3  1  1\n", "lacks a cell"), ("a,b,c\n1,2,-\n3,5,-\n4,1,-\n2,2,7\n", "'-'")],
+)
+def test_unclear_gaps_are_refused(text, message, fit):
+    with pytest.raises(bigpca.BigPCAError, match=message):
+        fit(text, missing="mean")
+
+
+def test_weights_from_a_column(fit):
+    result = fit("n,a,w,b\nx,1,2,2\ny,3,1,5\nz,4,1,1\n", weights="w", ddof=0, scores=False)
+    assert result.center.to_series().to_dict() == pytest.approx({"a": 2.25, "b": 2.5})

@@ -111,3 +111,10 @@ def test_coslat_reaches_the_pole(steps, rng, tmp_path):
 def test_refusals(options, message):
     with pytest.raises(BigPCAError, match=message):
         bigpca.pca(np.eye(4) * [1, 2, 3, 1], **options)
+
+
+def test_a_series_follows_the_rows_of_a_sorted_table(rng):
+    table, weights = pd.DataFrame(rng.normal(size=(30, 3))), pd.Series(rng.random(30))
+    chosen = {"weights": weights, "observations": table[1] > 0}
+    ours, theirs = (bigpca.pca(rows, **chosen) for rows in (table.sort_values(0), table))
+    np.testing.assert_allclose(ours.explained_variance, theirs.explained_variance)

@@ -38,6 +38,7 @@ class Source:
     usual_axis: int | None = None
     fixed_axis: int | None = None  # Of the observations, where joining or stacking has settled it.
     is_table: bool = False
+    quantities: tuple[tuple[Any, Any], ...] = ()  # Each variable's name and units, or None.
     origins: pd.Index | None = None  # Of a list of inputs: the one that each observation came from.
 
     @property

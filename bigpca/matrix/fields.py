@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
-from bigpca.errors import BigPCAError, listing
+from bigpca.errors import BigPCAError, listing, warn
 from bigpca.matrix.annotations import as_variable, free_name
 from bigpca.matrix.arrange import Source
 from bigpca.matrix.weights import VARIABLE
@@ -65,6 +65,7 @@ def concatenate(parts: Sequence[Source], names: Sequence[str], axis: int) -> Sou
     if len({getattr(a.indexes.get(dim), "calendar", type(a.indexes.get(dim))) for a in arrays}) > 1:
         raise BigPCAError(f"The inputs have different calendars or kinds of {dim!r}. Convert them to one.")
     joined = xr.concat(arrays, dim, coords="different", compat="equals", join="override", combine_attrs="override")
+    _check_alike(parts, joined.indexes.get(dim))
     if changing := [name for name, c in joined.coords.items() if c.ndim > first[name].ndim > 0]:
         raise BigPCAError(
             f"The inputs differ in {listing(changing)}, so they are on different grids. Interpolate them."
@@ -95,6 +96,17 @@ def stack_observations(source: Source, dims: Sequence[Any]) -> tuple[Source, xr.
     coords = array.coords.to_dataset().stack({name: dims})
     stacked = xr.DataArray(values, dims=(name, *array.dims[len(dims) :])).assign_coords(coords.coords)
     return _source(stacked, [source]), grid.assign_attrs(dims=list(dims), name=name)
+
+
+def _check_alike(parts: Sequence[Source], times: pd.Index | None) -> None:
+    for same in zip(*(part.quantities for part in parts), strict=False):
+        names, units = (sorted({str(q[at]) for q in same if q[at] is not None}) for at in (0, 1))
+        if len(units) > 1:
+            raise BigPCAError(f"The inputs have different units: {listing(units)}. Convert them, and spell them alike.")
+        if len(names) > 1:
+            warn(f"The inputs hold {listing(names)}, which were stacked as one variable. Check the list.")
+    if isinstance(times, pd.DatetimeIndex | xr.CFTimeIndex) and not times.is_unique:
+        warn(f"The inputs overlap in time, first at {times[times.duplicated()][0]}. Each copy is an observation.")
 
 
 def _cells(grid: xr.DataArray) -> pd.DataFrame:
@@ -129,4 +141,5 @@ def _source(array: xr.DataArray, parts: Sequence[Source]) -> Source:
     # What a file's library keeps of it while it is read.
     cached = max(part.store.footprint(part.store.grid.largest) * (not part.store.dask_arrays) for part in parts)
     held, library = sum(part.held for part in parts) + cached, max(part.library for part in parts)
-    return Source(store, names, array.coords.to_dataset(), paths=paths, held=held, library=library)
+    source = Source(store, names, array.coords.to_dataset(), paths=paths, held=held, library=library)
+    return replace(source, quantities=tuple(quantity for part in parts for quantity in part.quantities))

@@ -66,8 +66,9 @@ def _annotation(name: str, argument: str, sizes: Mapping[str, int], coords: xr.D
 
 
 def by_label(series: pd.Series, values: Array, dim: str, coords: xr.Dataset) -> Any:
-    """A series with labels of its own is matched by them, and one with pandas' default index by position."""
-    if dim in coords.indexes and not isinstance(series.index, pd.RangeIndex):
+    """A series is matched by its labels, unless those are pandas' default and the data has others."""
+    ours, default = coords.indexes.get(dim), isinstance(series.index, pd.RangeIndex)
+    if ours is not None and (not default or (ours.dtype.kind in "iu" and ours.isin(series.index).all())):
         return xr.DataArray(values, {dim: series.index.to_flat_index().rename(dim)}, (dim,))
     return values
 

@@ -21,6 +21,8 @@ _NORTH = ("degrees_north", "degree_north", "degrees_n", "degree_n")
 
 
 def with_weights(source: Source, axis: int, of_observations: Any, of_features: Any) -> Source:
+    if source.is_table and isinstance(of_observations, str) and of_observations not in source.coords and axis == 0:
+        source = _with_column_as_annotation(source, of_observations)
     sizes, coords = dict(zip(source.dims, source.store.shape, strict=True)), source.coords
     rows = {source.dims[axis]: sizes.pop(source.dims[axis])}
     for name, argument, given, side in (
@@ -64,6 +66,16 @@ def feature_weights(labels: Labels) -> Array:
     return values if labels.cells is None else values[labels.cells]
 
 
+def _with_column_as_annotation(source: Source, name: str) -> Source:
+    named = np.asarray(source.coords.indexes[source.dims[1]] == name)
+    if named.sum() != 1:
+        return source
+    column = slice(at := int(named.argmax()), at + 1)
+    values = np.array(source.store.read((slice(0, source.store.shape[0]), column))).ravel()
+    usual = ~named if source.usual is None else source.usual & ~named
+    return replace(source, coords=source.coords.assign_coords({name: (source.dims[0], values)}), usual=usual)
+
+
 def _is_bare(given: Any, length: int) -> bool:
     """Such weights of a table's columns are for its numbers alone."""
     return isinstance(given, list | tuple | np.ndarray) and np.shape(given) == (length,)
@@ -73,8 +85,9 @@ def _variable(given: Any, argument: str, sizes: dict[str, int], coords: xr.Datas
     along = {str(name): v for name, v in coords.coords.items() if v.dims and set(v.dims) <= set(sizes)}
     if isinstance(given, str):
         if given not in along and given != "coslat":
+            others = listing([name for name in along if name not in sizes], most=20) or "none"
             raise BigPCAError(
-                f"{argument}={given!r} is not an annotation; those are {listing(along, most=20) or 'none'}. "
+                f"{argument}={given!r} is not an annotation; those are {others}. "
                 "Correct the name, add it with metadata=, or give the weights themselves."
             )
         given = along[given] if given in along else _coslat(along)

@@ -1,9 +1,10 @@
 """Parse the body of a text table in blocks, on several threads."""
 
 import io
+import re
 import warnings
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain
@@ -29,13 +30,13 @@ class Block(NamedTuple):
 def parsed(file: IO[bytes], layout: Layout, text: Collection[int], size: int, threads: int) -> Iterator[Block]:
     """In order. Columns are given as text if they are among ``text``, or have no numbers alone in the first block."""
     pieces = _pieces(file, size)
-    yield (first := _leniently(next(pieces, b""), layout, text))
+    yield (first := _rows(_leniently, next(pieces, b""), layout, text))
     text = {*first.text, *np.flatnonzero(np.isnan(first.values).all(axis=0)).tolist()}
     del first
     with ThreadPoolExecutor(threads) as pool:
         waiting = deque[Future[Block]]()
         for piece in chain(pieces, [b""] * threads):
-            waiting.extend([pool.submit(_parse, piece, layout, text)] if piece else [])
+            waiting.extend([pool.submit(_rows, _parse, piece, layout, text)] if piece else [])
             if waiting and (len(waiting) > threads or not piece):
                 yield waiting.popleft().result()
 
@@ -63,6 +64,23 @@ def _pieces(file: IO[bytes], size: int) -> Iterator[bytes]:
 
 def _line_end(piece: bytes, before: int) -> int:
     return 1 + max(piece.rfind(b"\n", 0, before), piece.rfind(b"\r", max(0, before - LONGEST_LINE), before))
+
+
+def _rows(parse: Callable[..., Block], piece: bytes, layout: Layout, text: Collection[int]) -> Block:
+    """Parsers read an absent cell as they do "NA", so the lines must tell a row of gaps from an empty or short one."""
+    block = parse(piece, layout, text)
+    if layout.separator == " ":
+        filled = ~np.isnan(block.values).all(axis=0)
+        width = 1 + max([*np.flatnonzero(filled), *(c for c, cells in block.text.items() if cells.any())], default=0)
+        unquoted = re.sub(rb'"[^"]*"', b"...", piece).splitlines()
+        if short := next((line for line in unquoted if 0 < len(line.split()) < width), None):
+            shown = short[:60].decode(errors="replace").strip()
+            raise LayoutError(f"the row {shown!r} lacks a cell, and spaces do not show which. Write NA for each gap")
+    if layout.names is None and np.isnan(block.values).all(axis=1).any():
+        blank = f"{layout.separator} \r\n".encode()
+        lines = (line for line in piece.splitlines(True) if line.replace(b'""', b"").strip(blank))
+        return _leniently(b"".join(lines), layout, text)
+    return block
 
 
 def _parse(piece: bytes, layout: Layout, text: Collection[int]) -> Block:

@@ -125,7 +125,7 @@ class _Table:
                 self._faults.setdefault(column, describe(self._name(column), cells.set_axis(rows), layout.decimal))
         if not np.isnan(values[:, self._unnamed]).all():
             raise LayoutError(f"a column without a name gets values after row {self.seen:,}. Name it, or remove it")
-        kept = filled if names is None else self._genuine(names, filled)
+        kept = np.ones(len(values), bool) if names is None else self._genuine(names, filled)
         self.seen, self.cells = self.seen + len(values), self.cells + values.size
         for column, parts in self.text.items():
             parts.append(text[column][kept] if column in text else pd.Series("", range(kept.sum()), object))
@@ -189,9 +189,11 @@ class _Table:
     def _ends_in_total(self, names: pd.Index) -> bool:
         """A spreadsheet's closing row of sums would become the first component."""
         numeric = ~np.isin(self._columns, list(self.text))
-        if len(names) < 3 or not _TOTAL.fullmatch(names[-1]) or np.isnan(self._last[numeric]).all():
+        if len(names) < 3 or not _TOTAL.fullmatch(names[-1]):
             return False
-        if total := np.allclose((self._sums - self._last)[numeric], self._last[numeric], rtol=1e-3):
+        telling = numeric & (np.nan_to_num(self._last) != 0)
+        summed = np.isclose(self._sums - self._last, self._last, rtol=1e-3)[telling]  # A rate is not summed.
+        if total := 2 * summed.sum() >= max(1, len(summed)):
             warn(f"The table's last row, {names[-1]!r}, is the sum of the others, and was left out.")
         return bool(total)
 

@@ -73,6 +73,7 @@ def _meant_as_numbers(column: pd.Series) -> bool:
         return False
     cells = column.dropna()
     counts = cells.iloc[:: 1 + len(cells) // 2000].astype(str).value_counts()
+    counts = counts[np.array([any(map(str.isalnum, cell)) for cell in counts.index], bool)]  # A dash is for a gap.
     numeric = np.array([bool(_NUMERIC.fullmatch(cell) and not _DATE.fullmatch(cell)) for cell in counts.index], bool)
     # A word for a gap, such as "n.d.", may well be the commonest cell.
     return bool(numeric.any() and (2 * counts[numeric].sum() >= counts.sum() or 2 * numeric.sum() > len(numeric)))

@@ -70,6 +70,7 @@ def from_array(
             *([Path(origin)] if isinstance(origin, str | Path) and "://" not in str(origin) else []),
             *files_behind(array.variable._data),
         ),
+        quantities=((array.name, array.attrs.get("units")),),
     )
 
 

@@ -42,7 +42,9 @@ def open_folder(folder: Path, request: Request) -> Source:
 def open_path(path: Path, request: Request) -> Source:
     barcodes, features = _name_files(path)
     with opened(path) as file:
-        *shape, entries, _, _, symmetry = scipy.io.mminfo(_Lines(file))
+        *shape, entries, form, _, symmetry = scipy.io.mminfo(_Lines(file))
+    if 0 in shape or (symmetry != "general" and (form == "array" or shape[0] != shape[1])):  # SciPy may crash on these.
+        raise BigPCAError(f"{path} is a {symmetry} {form} of shape {tuple(shape)}. Give a general one, with values.")
     parsing = _PARSING_BYTES * entries * (1 if symmetry == "general" else 2) + 16 * max(shape)
     request.check_room(parsing, f"{path} is parsed whole, which", "give Cell Ranger's .h5 file, which is not")
     with opened(path) as file:
