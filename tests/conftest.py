@@ -5,6 +5,7 @@ import dask
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from matplotlib import pyplot
 
 from bigpca.cli import main
 from bigpca.passes import copying
@@ -20,6 +21,7 @@ settings.load_profile("quick")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 os.environ["MPLBACKEND"] = "agg"
+pyplot.switch_backend("agg")
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -76,3 +78,9 @@ def run(capsys, tmp_path, monkeypatch):
         return printed
 
     return command
+
+
+@pytest.fixture(autouse=True)
+def _figures_closed():
+    """Before each test, since the examples in docstrings open some too."""
+    pyplot.close("all")

@@ -16,12 +16,6 @@ from bigpca.plot import points
 AWKWARD = [r"$\nonsense$", "_hidden", "<b>", "=1+1", "a\nb"]
 
 
-@pytest.fixture(autouse=True)
-def _closed():
-    yield
-    pyplot.close("all")
-
-
 @pytest.fixture
 def table(rng):
     values = rng.normal(size=(40, 5)) @ rng.normal(size=(5, 5))

@@ -58,7 +58,6 @@ def traces(page):
 def test_the_score_plot_is_interactive_and_names_stay_text(table, visit, tmp_path):
     sheet = pd.DataFrame({NAMES[1]: NAMES * 12, "dose": table.iloc[:, 2].mask(table.index == "s0")}, table.index)
     result = bigpca.pca(table, metadata=sheet)
-    pyplot.close("all")  # Those of other tests.
     page = visit(bigpca.report(result, tmp_path / "page.html", table, title=NAMES[0]))
     assert page.title() == page.inner_text("h1") == NAMES[0]
     assert all(name in page.inner_text("#features") for name in NAMES) and NAMES[1] in page.inner_text("#outliers")
