@@ -208,3 +208,12 @@ def test_matrix_market_of_an_impossible_shape(start, tmp_path):
     (path := tmp_path / "x.mtx").write_text(f"%%MatrixMarket matrix array real {start}\n1\n2\n3\n4\n5\n6\n")
     with pytest.raises(bigpca.BigPCAError, match="Give a general one"):
         bigpca.pca(path)
+
+
+def test_labels_that_are_numbers_are_not_fitted(tmp_path):
+    table = pd.DataFrame({"a": [1.0, 3, 4], "b": [2.0, 5, 1]})
+    table.assign(plate=pd.Categorical([1, 2, 1])).to_parquet(tmp_path / "x.parquet")
+    assert_pca(bigpca.pca(tmp_path / "x.parquet"), table.values)
+    table.set_index([["x", "y", "z"], [1, 2, 1]]).to_csv(tmp_path / "x.csv")
+    with pytest.raises(bigpca.BigPCAError, match="first two columns"):
+        bigpca.pca(tmp_path / "x.csv")

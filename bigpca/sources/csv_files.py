@@ -175,6 +175,9 @@ class _Table:
         others = [column for column in range(self.layout.width) if column not in self.always_text]
         self._unnamed = [column for column in others if empty[column] and not (header and header[column])]
         self._columns = np.setdiff1d(others, self._unnamed).astype(int)
+        second = -1 if self.layout.names is None else self.layout.names + 1
+        if header and second in self._columns and second not in block.text and not any(header[: second + 1]):
+            raise LayoutError("its first two columns have no names, so both may name the rows. Join or name them")
 
     def _name(self, column: int) -> str:
         return str(column) if self.layout.header is None else self.layout.header[column]

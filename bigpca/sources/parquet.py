@@ -28,9 +28,12 @@ def open_path(path: Path, request: Request) -> Source:
         schema, metadata = file.schema_arrow, file.metadata
         if len(set(schema.names)) < len(schema.names):
             raise BigPCAError(f"{path} has columns of the same name. Write it again with unique names.")
-        index = [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
+        noted = schema.pandas_metadata or {}
+        index = [name for name in noted.get("index_columns", []) if isinstance(name, str)]
+        codes = [column["name"] for column in noted.get("columns", []) if column["pandas_type"] == "categorical"]
         kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
-        words = [f.name for f in schema if f.name not in index and not any(kind(f.type) for kind in kinds)]
+        numbers = {f.name for f in schema if f.name not in codes and any(kind(f.type) for kind in kinds)}
+        words = [name for name in schema.names if name not in index and name not in numbers]
         needed = _TEXT_CELL * metadata.num_rows * len(index + words)
         request.check_room(needed, f"Holding the names and text of {path}", "store it with fewer such columns")
         labels = file.read(words, use_pandas_metadata=True).to_pandas()
