@@ -108,7 +108,7 @@ def test_unstored_entries_can_be_unknown(form, options, tiny_tiles, monkeypatch,
     x[5], x[:, 7], x[9, :3] = np.nan, np.nan, 0
     dense = bigpca.pca(x, 3 - options.get("center", 1), missing="impute", **options)
     with monkeypatch.context() as patch:
-        patch.delattr(filling, "_dense")
+        patch.delattr(filling, "dense_tiles")
         bigpca.pca(
             stored(x).asformat(form),
             dense.sizes["component"],

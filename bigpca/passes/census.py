@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -31,6 +31,9 @@ class Census(NamedTuple):
     def means(self) -> Array:
         """NaN for a masked feature. Infinity is left for the fit to report."""
         return np.where(self.masked, np.nan, np.nan_to_num(self.observed.mean, posinf=0, neginf=0))
+
+    def unmasked(self) -> Self:
+        return self._replace(observed=Observed(*(part[~self.masked] for part in self.observed)))
 
 
 def plan_census(session: Session, matrix: Matrix, of_rows: bool) -> Route:

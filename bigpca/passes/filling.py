@@ -12,7 +12,7 @@ from bigpca.blocks import Array, gap_kernels
 from bigpca.blocks.sparse import Sparse
 from bigpca.matrix import Derived, Matrix, Tile
 from bigpca.steps import Step
-from bigpca.steps.chain import Applied
+from bigpca.steps.chain import Applied, dense_tiles
 from bigpca.stores.mapped import Filled
 
 
@@ -59,7 +59,8 @@ class Model(NamedTuple):
     def complete(self, unknown_unstored: bool, tiles: Iterator[Tile], dense_rows: int) -> Iterator[Tile]:
         loadings = np.ascontiguousarray(self.loadings)
         vectors = loadings / self.scale[:, None]
-        for where, values in _dense(tiles, dense_rows, unknown_unstored):
+        densify = _with_unstored_as_gaps if unknown_unstored else Sparse.dense
+        for where, values in dense_tiles(tiles, dense_rows, densify):
             gap_kernels.centred_without_gaps(values, self.center, known := np.empty_like(values))
             gap_kernels.complete_rows(values, known @ vectors, self.center, self.scale, loadings, self.noise)
             yield Tile(where, values)
@@ -80,14 +81,7 @@ def completed(by_rows: Matrix, model: Model, unknown_unstored: bool) -> Matrix:
     return Matrix.of_rows(Derived(by_rows, transform, by_rows.shape[1], False, np.float64), by_rows.labels, by_rows)
 
 
-def _dense(tiles: Iterator[Tile], rows: int, unknown_unstored: bool) -> Iterator[Tile]:
-    for where, values in tiles:
-        if not isinstance(values, Sparse):
-            yield Tile(where, values)
-            continue
-        assert isinstance(where, slice)
-        for start, piece in values.pieces(rows):
-            dense = piece.dense()
-            if unknown_unstored:
-                dense[piece.with_data(np.ones(len(piece.data))).dense() == 0] = np.nan
-            yield Tile(slice(where.start + start, where.start + start + len(piece)), dense)
+def _with_unstored_as_gaps(lines: Sparse) -> Array:
+    dense = lines.dense()
+    dense[lines.with_data(np.ones(len(lines.data))).dense() == 0] = np.nan
+    return dense

@@ -53,7 +53,7 @@ def settle(session: Session, matrix: Matrix, has_steps: bool) -> Settled:
         return Settled(matrix, matrix)
     if has_steps and census.masked.any():  # Steps take no NaN.
         matrix = matrix.narrowed(features=~census.masked)
-        census = census._replace(observed=type(census.observed)(*(part[~census.masked] for part in census.observed)))
+        census = census.unmasked()
     if options.missing == "mean":
         filled = with_means(matrix, census.means) if census.observed.gaps.any() else matrix
         return Settled(matrix, filled, Model.of_means(census.means))

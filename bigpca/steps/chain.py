@@ -114,7 +114,7 @@ class _Chain:
         tiles = map(self._enter, tiles)
         for stage in self._stages:
             if isinstance(stage, _Stage) and not stage.step.keeps_zeros:
-                tiles = _dense(tiles, dense_rows)
+                tiles = dense_tiles(tiles, dense_rows)
             tiles = _each(self._apply, stage, tiles)
         return tiles
 
@@ -174,11 +174,12 @@ def _each(apply: Callable[[Any, Tile], Any], stage: _Stage | Picker, tiles: Iter
     return (Tile(tile.where, apply(stage, tile)) for tile in tiles)
 
 
-def _dense(tiles: Iterator[Tile], rows: int) -> Iterator[Tile]:
+def dense_tiles(tiles: Iterator[Tile], rows: int, densify: Callable[[Sparse], Array] = Sparse.dense) -> Iterator[Tile]:
+    """Sparse ones come in pieces of so many rows."""
     for where, values in tiles:
         if not isinstance(values, Sparse):
             yield Tile(where, values)
             continue
         assert isinstance(where, slice)
         for start, piece in values.pieces(rows):
-            yield Tile(slice(where.start + start, where.start + start + len(piece)), piece.dense())
+            yield Tile(slice(where.start + start, where.start + start + len(piece)), densify(piece))
