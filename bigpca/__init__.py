@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bigpca.errors import BigPCAError, BigPCAWarning
+from bigpca.libraries import importing
 from bigpca.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -67,11 +68,11 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("analysis", "plot", "steps"):
-        return import_module(f"bigpca.{name}")
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module 'bigpca' has no attribute {name!r}")
-    return getattr(import_module(f"bigpca.{_MODULES[name]}"), name)
+    with importing():
+        module = import_module(f"bigpca.{_MODULES.get(name, name)}")
+    return getattr(module, name) if name in _MODULES else module
 
 
 def __dir__() -> list[str]:

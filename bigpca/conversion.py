@@ -1,5 +1,7 @@
 """Write any input as a Zarr store that later fits read quickly."""
 
+from __future__ import annotations
+
 import math
 import warnings
 from collections.abc import Iterator
@@ -9,10 +11,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import zarr
 
 from bigpca.blocks.sparse import float_dtype
-from bigpca.errors import BigPCAError, require
+from bigpca.errors import BigPCAError
+from bigpca.libraries import require, zarr
 from bigpca.matrix import Matrix, Tile
 from bigpca.matrix.annotations import as_series, free_name
 from bigpca.options import Options

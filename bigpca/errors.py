@@ -4,9 +4,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Collection
-from importlib import import_module
 from itertools import islice
-from types import ModuleType
 from typing import Any
 
 
@@ -32,16 +30,6 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").startswith("bigpca."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, BigPCAWarning, stacklevel=level)
-
-
-def require(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise BigPCAError(
-            f'{purpose} needs {module.partition(".")[0]}. Install it with: pip install "bigpca[{extra}]"'
-        ) from error
 
 
 def listing(names: Collection[Any], total: int | None = None, most: int = 8) -> str:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
-import dask.array as da
 import numpy as np
 import scipy.sparse
 import xarray as xr
@@ -13,8 +12,9 @@ import xarray as xr
 from bigpca.analysis import facts
 from bigpca.analysis.evidence import most_likely_count
 from bigpca.analysis.monitoring import distances
-from bigpca.errors import BigPCAError, require
+from bigpca.errors import BigPCAError
 from bigpca.fit import fit
+from bigpca.libraries import da, require
 from bigpca.options import Options
 from bigpca.paths import is_path
 from bigpca.planning import score_dtype

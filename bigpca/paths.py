@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from fsspec import available_protocols
 from upath import UPath
@@ -34,7 +34,9 @@ def as_path(name: PathLike, storage_options: StorageOptions = None) -> Path:
         raise BigPCAError(f"{name!r} is not a path. Give the name of a file or folder.")
     if is_remote(name):
         return name  # type: ignore[return-value]
-    text = (os.fspath(name) if isinstance(name, os.PathLike) else str(name)).removeprefix("file://")
+    text = os.fspath(name) if isinstance(name, os.PathLike) else str(name)
+    if text.startswith("file://"):  # Path.as_uri spells a space %20, and fsspec does not.
+        text = plain if os.path.lexists(plain := text.removeprefix("file://")) else unquote(plain)
     if "://" in text:
         return _url(text, storage_options)
     try:
@@ -46,7 +48,10 @@ def as_path(name: PathLike, storage_options: StorageOptions = None) -> Path:
 
 
 def _url(text: str, storage_options: StorageOptions) -> Path:
-    parts, options = urlsplit(text), storage_options or {}
+    try:
+        parts, options = urlsplit(text), storage_options or {}
+    except ValueError:
+        raise BigPCAError("The URL has brackets around something that is no address. Check it.") from None
     if "::" in text.partition("://")[0]:
         raise BigPCAError("bigpca takes no chained URLs. Give the last one alone, or open it with zarr or xarray.")
     # The URL goes into messages, logs and labels.

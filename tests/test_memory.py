@@ -16,7 +16,7 @@ import zarr
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 
 SCRIPT = """
-import re, dask.array as da, numpy as np, h5py, netCDF4, xarray as xr, anndata, scipy.sparse as sp, bigpca
+import re, zarr, dask.array as da, numpy as np, h5py, netCDF4, xarray as xr, anndata, scipy.sparse as sp, bigpca
 from bigpca.analysis import *
 from bigpca.steps import *
 from pathlib import Path
@@ -25,6 +25,7 @@ def resident(field):
     return 1024 * int(re.search(field + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
 
 pca, project, moments = bigpca.pca, bigpca.project, bigpca.moments
+pca(np.eye(3))
 data = {data}
 Path("/proc/self/clear_refs").write_text("5")
 before = resident("VmRSS")

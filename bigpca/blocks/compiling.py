@@ -1,21 +1,96 @@
-"""Compile loops with numba, without the GIL, and with a cache wherever one can be written."""
+"""Compile loops with numba, without the GIL, and with a cache wherever one can be written.
 
+Loading numba takes longer than fitting a small table. So kernels are compiled when first called, and those that are
+written `across` rows run as NumPy until they have done as much work as loading it would be.
+"""
+
+import threading
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
-import numba
+import numpy as np
+
+from bigpca.libraries import importing
 
 Kernel = Callable[..., Any]
 
+FEW_ROWS = 40_000  # In all calls together. NumPy takes a fifth of a second over them.
+_ROW_LENGTH = 500  # A longer row counts as several.
 
-def compiled(function: Kernel, signatures: Any = None) -> Kernel:
-    """Compile now for the signatures or, without any, on first use."""
-    try:
-        return numba.njit(signatures, nogil=True, error_model="numpy", cache=True)(function)
-    except RuntimeError:  # No cache folder is writable, as in many cluster installs.
-        return numba.njit(signatures, nogil=True, error_model="numpy")(function)
+_lock = threading.RLock()
+_helpers: list[Kernel] = []
+_signatures: dict[Kernel, list[str]] = {}
+_kernels: dict[Kernel, Kernel] = {}
+_rows_done = 0
+
+
+def across(length: int) -> Any:
+    """The positions in a row: one by one when compiled, and otherwise all at once."""
+    return (slice(None),)
+
+
+def either(condition: Any, value: Any, other: Any) -> Any:
+    """``value if condition else other``, for use `across` a row."""
+    return np.where(condition, value, other)
 
 
 def inlined(function: Kernel) -> Kernel:
     """For a helper of kernels."""
-    return numba.njit(inline="always")(function)
+    _helpers.append(function)
+    return function
+
+
+def compiled(function: Kernel) -> Kernel:
+    """For a kernel that is compiled for the types that it meets."""
+
+    @wraps(function)
+    def kernel(*arguments: Any) -> Any:
+        return (_kernels.get(function) or _compile(function))(*arguments)
+
+    return kernel
+
+
+def row_by_row(arguments: str) -> Callable[[Kernel], Kernel]:
+    """For a kernel over a tile of either float type, which its ``arguments`` call ``real``."""
+
+    def decorate(function: Kernel) -> Kernel:
+        _signatures[function] = [f"({arguments},)".replace("real", real) for real in ("f4", "f8")]
+        fast = compiled(function)
+
+        @wraps(function)
+        def kernel(tile: Any, *others: Any) -> Any:
+            global _rows_done
+            _rows_done += len(tile) + tile.size // _ROW_LENGTH
+            if _kernels or _rows_done > FEW_ROWS:
+                return fast(tile, *others)
+            with np.errstate(all="ignore"):
+                return function(tile, *others)
+
+        return kernel
+
+    return decorate
+
+
+def load_compiler() -> None:
+    """Load numba and the kernels of dense tiles now, rather than among the buffers of a pass."""
+    for function in _signatures:
+        _compile(function)
+
+
+def _compile(function: Kernel) -> Kernel:
+    with _lock, importing():
+        import numba.extending
+
+        if not _kernels:
+            numba.extending.overload(across, inline="always")(lambda length: lambda length: range(length))
+            numba.extending.overload(either)(lambda test, a, b: lambda test, a, b: a if test else b)
+        while _helpers:
+            numba.extending.register_jitable(inline="always", error_model="numpy")(_helpers.pop())
+        if function not in _kernels:
+            options = {"nogil": True, "error_model": "numpy"}
+            try:
+                _kernels[function] = numba.njit(_signatures.get(function), cache=True, **options)(function)
+            except RuntimeError:  # No cache folder is writable, as in many cluster installs.
+                _kernels[function] = numba.njit(_signatures.get(function), **options)(function)
+        return _kernels[function]

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
-BYTES = 64
+from bigpca.blocks import CACHE_LINE
 
 
 class _Lane(types.Type):
@@ -23,7 +23,7 @@ class _Lane(types.Type):
 class _LaneModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lane: _Lane) -> None:
         element = manager.lookup(lane.dtype).get_value_type()
-        super().__init__(manager, lane, ir.VectorType(element, 8 * BYTES // lane.dtype.bitwidth))
+        super().__init__(manager, lane, ir.VectorType(element, 8 * CACHE_LINE // lane.dtype.bitwidth))
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -5,16 +5,22 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from numba.extending import get_cython_function_address
+from scipy.linalg import cython_blas, cython_lapack
 
 from bigpca.blocks import Array
 
 MOST_ELEMENTS = 2**31 - 1  # LAPACK indexes with 32 bits.
 
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
 
 @cache
 def _routine(library: str, name: str, arity: int) -> Callable[..., None]:
-    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    capsule = {"blas": cython_blas, "lapack": cython_lapack}[library].__pyx_capi__[name]
+    address = _capsule_pointer(capsule, _capsule_name(capsule))
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(address)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigpca.blocks import Array, lanes, lapack, sparse_kernels
+from bigpca.blocks import CACHE_LINE, Array, lapack, sparse_kernels
 from bigpca.blocks.sparse import Sparse, Splitter
 
 _FULL_FOR_BLAS = 0.17  # The share of stored entries above which BLAS multiplies a column sooner than a loop.
@@ -25,19 +25,25 @@ Lines = Array | Sparse | Shifted
 
 def _zero_panels(length: int, count: int, dtype: Any) -> Array:
     """Vectors in groups that fill a cache line, and start on one: shape (groups, length, vectors in a group)."""
-    lane = lanes.BYTES // np.dtype(dtype).itemsize
+    lane = CACHE_LINE // np.dtype(dtype).itemsize
     shape = -(-count // lane), length, lane
     memory = np.zeros(math.prod(shape) + lane, dtype)
-    start = -memory.ctypes.data % lanes.BYTES // memory.itemsize
+    start = -memory.ctypes.data % CACHE_LINE // memory.itemsize
     return memory[start : start + math.prod(shape)].reshape(shape)
 
 
 def _padded(values: Any, lines: int, count: int, dtype: Any) -> Array:
     """A row of values for each line, filled up with zeros to whole cache lines."""
-    lane = lanes.BYTES // np.dtype(dtype).itemsize
+    lane = CACHE_LINE // np.dtype(dtype).itemsize
     rows = np.empty((lines, -(-count // lane) * lane), dtype)
     rows[:, :count], rows[:, count:] = values, 0
     return rows
+
+
+def _multiply(lines: Sparse, vectors: Array, rows: Array, sums: Array) -> None:
+    from bigpca.blocks import panel_kernels  # It imports numba.
+
+    panel_kernels.multiply(*lines.arrays, vectors, rows, sums)
 
 
 def _columns(panels: Array, count: int) -> Iterable[tuple[slice, Array]]:
@@ -68,7 +74,7 @@ class Basis:
         lines, start = (tile.lines, -np.outer(tile.shift, self._sums)) if isinstance(tile, Shifted) else (tile, start)
         padded = _padded(0 if start is None else start, len(lines), self.count, self.dtype)
         sums = self._panels[:0] if back is None else back.panels(len(lines))
-        sparse_kernels.multiply(*lines.arrays, self._panels, padded, sums)
+        _multiply(lines, self._panels, padded, sums)
         rows = np.ascontiguousarray(padded[:, : self.count])
         if back is not None and isinstance(tile, Shifted):
             back.shifted += tile.shift @ rows
@@ -86,7 +92,7 @@ class TransposedSum:
     def add(self, tile: Array | Sparse, rows: Array) -> None:
         if isinstance(tile, Sparse):
             sums = self.panels(len(tile))
-            sparse_kernels.multiply(*tile.arrays, sums[:0], _padded(rows, len(rows), rows.shape[1], self._dtype), sums)
+            _multiply(tile, sums[:0], _padded(rows, len(rows), rows.shape[1], self._dtype), sums)
         else:
             self._total += tile.T @ rows
 
@@ -130,7 +136,7 @@ class ShiftedCrossProduct:
 
 def _fullest(tile: Sparse, most: int) -> Array:
     """Flags the columns for BLAS, in a number that fills whole cache lines. Those with a large mean come first."""
-    counts, lane = np.bincount(tile.indices, minlength=tile.width), lanes.BYTES // 8
+    counts, lane = np.bincount(tile.indices, minlength=tile.width), CACHE_LINE // 8
     squares = tile.with_data(np.square(tile.data, dtype=np.float64)).column_sums()
     steady = tile.column_sums() ** 2 > 0.99 * len(tile) * squares
     number = min(int((counts > _FULL_FOR_BLAS * len(tile)).sum()), most)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from bigpca.blocks import Array, sparse_kernels
 

@@ -1,16 +1,12 @@
 """Loops over compressed lines. They check no bounds: only what `Sparse.checked` has passed may reach them.
 
-Positions are unsigned, which spares numba its test for negative indices. Each kernel is compiled on first use,
-so that dense jobs do not wait for them.
+Positions are unsigned, which spares numba its test for negative indices.
 """
-
-from typing import Any
 
 import numpy as np
 
 from bigpca.blocks import Array
-from bigpca.blocks.compiling import compiled, inlined
-from bigpca.blocks.lanes import add_scaled, load, store, zero
+from bigpca.blocks.compiling import compiled
 
 _CACHED_VALUES = 2**15
 
@@ -166,39 +162,6 @@ def fold_to_upper(total: Array) -> None:
             for i in range(top, min(top + 32, size)):
                 for j in range(max(left, i + 1), min(left + 32, size)):
                     total[i, j] += total[j, i]
-
-
-@inlined
-def _gathered(at: Array, values: Array, panel: Array, start: Any) -> Any:
-    a, b, c, d = start, zero(panel), zero(panel), zero(panel)  # Four sums, so that none waits for the last addition.
-    for q in range(len(at) // 4):
-        a = add_scaled(a, values[4 * q], load(panel, at[4 * q]))
-        b = add_scaled(b, values[4 * q + 1], load(panel, at[4 * q + 1]))
-        c = add_scaled(c, values[4 * q + 2], load(panel, at[4 * q + 2]))
-        d = add_scaled(d, values[4 * q + 3], load(panel, at[4 * q + 3]))
-    for e in range(len(at) // 4 * 4, len(at)):
-        a = add_scaled(a, values[e], load(panel, at[e]))
-    return add_scaled(add_scaled(a, 1, b), 1, add_scaled(c, 1, d))
-
-
-@compiled
-def multiply(indptr: Array, indices: Array, data: Array, vectors: Array, rows: Array, sums: Array) -> None:
-    """``rows += lines @ vectors``, and then ``sums += lines.T @ rows``. Either half is skipped if it has no panels.
-
-    It takes one panel at a time, so that those stay in cache, and does both halves while a line is there.
-    """
-    panels = max(len(vectors), len(sums))
-    for number in range(panels):
-        for i in range(len(indptr) - 1):
-            at, values = indices[indptr[i] : indptr[i + 1]], data[indptr[i] : indptr[i + 1]]
-            row = load(rows, i * panels + number)
-            if len(vectors):
-                row = _gathered(at, values, vectors[number], row)
-                store(rows, i * panels + number, row)
-            if len(sums):
-                panel = sums[number]
-                for e in range(len(at)):
-                    store(panel, at[e], add_scaled(load(panel, at[e]), values[e], row))
 
 
 @compiled

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs as it runs, so that ``--help`` is quick."""
 
+import gc
 import re
 import signal
 import sys
@@ -30,6 +31,9 @@ def main(arguments: list[str] | None = None) -> None:
         except BigPCAError as error:
             print(f"error: {with_flags(error)}", file=sys.stderr)
             sys.exit(2)
+        finally:
+            if arguments is None:  # The process ends, and would first search all its libraries' objects for cycles.
+                gc.freeze()
 
 
 def _with_optional_values(arguments: list[str]) -> list[str]:

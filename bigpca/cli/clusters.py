@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from bigpca.errors import BigPCAError, require
+from bigpca.errors import BigPCAError
+from bigpca.libraries import require
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import bigpca
 from bigpca.cli import flags, step_flags
 from bigpca.cli.clusters import connected
 from bigpca.errors import BigPCAError, BigPCAWarning
+from bigpca.libraries import importing
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
@@ -92,9 +93,10 @@ def fit_or_plan(
     progress: flags.Progress = None,
     storage_options: flags.StorageOptions = None,
 ) -> None:
-    from bigpca.cli.display import print_variances
-    from bigpca.fit import fit, make_plan
-    from bigpca.options import Options
+    with importing():
+        from bigpca.cli.display import print_variances
+        from bigpca.fit import fit, make_plan
+        from bigpca.options import Options
 
     planning = context.info_name == "plan"
     request: dict[str, Any] = flags.component_request(n_components)

@@ -1,5 +1,7 @@
 """Graphs that apply one function to every slab of a store."""
 
+from __future__ import annotations
+
 import math
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -8,7 +10,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import dask
-import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
 
@@ -16,6 +17,7 @@ from bigpca.blocks import Array
 from bigpca.engine.allocator import reusing_buffers
 from bigpca.engine.blas import one_blas_thread
 from bigpca.errors import BigPCAError
+from bigpca.libraries import da
 from bigpca.stores import Box, Grid, Slab, Store, extent
 from bigpca.stores.grid import runs
 
@@ -124,7 +126,7 @@ def merge(left: Any, right: Any) -> Any:
 def _block_graph(array: da.Array) -> Graph:
     graph = dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
     for key, task in graph.items():
-        if isinstance(task, Task):
+        if type(task) is Task:  # The scheduler knows some by their class, such as the barrier of a rechunking.
             needs = list(task.dependencies)
             graph[key] = Task(key, _UserTask(task, needs), *map(TaskRef, needs))
     return graph
@@ -142,6 +144,8 @@ class _UserTask:
         except (MemoryError, BigPCAError):
             raise
         except Exception as error:
+            if type(error).__module__.startswith("distributed."):  # Such as a request to be run again.
+                raise
             key = self.task.key
             block = f"chunk {key[1:]}" if isinstance(key, tuple) else "a chunk"
             raise BigPCAError(

@@ -15,6 +15,7 @@ import psutil
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 
+from bigpca.blocks.compiling import load_compiler
 from bigpca.engine.cluster import ask_workers
 from bigpca.errors import BigPCAError
 from bigpca.version import __version__
@@ -100,7 +101,9 @@ def _room(limit: int, resident: int) -> int:
 
 def _ready() -> tuple[str, int]:
     """A worker's version, and its memory once it has imported what tasks need, which may be most of its limit."""
-    import_module("bigpca.passes")
+    for name in ("bigpca.passes", "zarr"):
+        import_module(name)
+    load_compiler()
     return __version__, psutil.Process().memory_info().rss
 
 

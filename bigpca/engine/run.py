@@ -1,5 +1,7 @@
 """Run passes on the active scheduler, with a progress bar."""
 
+from __future__ import annotations
+
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -10,18 +12,16 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
-import dask.array as da
 import dask.local
 import dask.threaded
 import numpy as np
-from rich.console import Console
-from rich.progress import Progress
 
 from bigpca.engine import cluster
 from bigpca.engine.checkpoint import Checkpoint
 from bigpca.engine.graph import Sweep, Work, add_merge_trees, map_graph, merge
 from bigpca.engine.resources import Resources, active_client, active_scheduler
 from bigpca.engine.shortcut import fold_where_kept
+from bigpca.libraries import da
 from bigpca.stores import Box, OnWorkers, Slab, Store, extent
 from bigpca.stores.on_workers import Slabs
 
@@ -90,6 +90,8 @@ class Engine:
         if (console := self._console(total >= _LONG_WORK) if label else None) is None:
             yield None
             return
+        from rich.progress import Progress
+
         with Progress(console=console, redirect_stdout=False) as bar:
             task = bar.add_task(f"{label:<12}", total=total)
             yield lambda size: bar.advance(task, size)
@@ -105,9 +107,13 @@ class Engine:
         with console.status(label) as status:
             yield lambda change: status.update(f"{label}: round {next(numbers)}, change {change:.0e}")
 
-    def _console(self, long: bool) -> Console | None:
-        console = Console(stderr=True) if (long if self.progress is None else self.progress) else None
-        return console if console and (self.progress or console.is_terminal or console.is_jupyter) else None
+    def _console(self, long: bool) -> Any:
+        if not (long if self.progress is None else self.progress):
+            return None
+        from rich.console import Console
+
+        console = Console(stderr=True)
+        return console if self.progress or console.is_terminal or console.is_jupyter else None
 
 
 def _size(box: Box) -> int:

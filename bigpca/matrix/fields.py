@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, listing, warn
+from bigpca.libraries import da
 from bigpca.matrix.annotations import as_variable, free_name
 from bigpca.matrix.arrange import Source
 from bigpca.matrix.weights import VARIABLE

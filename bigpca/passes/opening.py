@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bigpca.blocks.compiling import load_compiler
 from bigpca.engine import local_resources
 from bigpca.errors import BigPCAError, warn
 from bigpca.matrix import Matrix, Source, arrange
@@ -40,6 +41,9 @@ def open_data(session: Session, data: Any) -> Source:
     source = (
         _open_list(session, pattern or data, bool(pattern)) if pattern or is_list(data) else _open_one(session, data)
     )
+    # A budget loads it anyway, so that a trial on a few rows leaves the real call nothing to load.
+    if not (source.is_table or session.forecast) or session.options.memory is not None:
+        load_compiler()
     dims = session.options.observation_dim
     if dims is None and set(fitted := session.options.fitted_dims) < set(source.names or ()):
         dims = fitted

@@ -1,16 +1,18 @@
 """The second pass: multiply the data by the vectors of its shorter side, to get those of the longer."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Protocol
 
-import dask.array as da
 import numpy as np
 
 from bigpca.blocks import Array, kernels
 from bigpca.blocks.products import Basis, TransposedSum
 from bigpca.blocks.sparse import Sparse, Splitter, Values
 from bigpca.errors import BigPCAError
+from bigpca.libraries import da
 from bigpca.matrix import Tile
 from bigpca.passes.features import Scaling
 from bigpca.passes.moments import standardised_lines

@@ -1,14 +1,15 @@
 """Deliver a matrix's tiles to a function, along a planned route."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar
 
-import dask.array as da
-
 from bigpca.blocks import Array
 from bigpca.engine import Engine, Sweep, lazy_rows
+from bigpca.libraries import da
 from bigpca.matrix import Matrix, Tile, Tiler
 from bigpca.passes.copying import make_copy, on_tiles
 from bigpca.passes.resuming import fold_in_rounds

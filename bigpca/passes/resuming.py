@@ -9,10 +9,10 @@ from time import perf_counter
 from typing import Any
 
 from dask.base import tokenize
-from zarr.storage import MemoryStore
 
 from bigpca.engine import Engine, Sweep
 from bigpca.engine.checkpoint import Checkpoint, digest
+from bigpca.libraries import zarr
 from bigpca.matrix import Matrix, Source, Tile, Tiler
 from bigpca.options import Options
 from bigpca.passes.sinks import Sink
@@ -45,7 +45,7 @@ def _content(store: Store) -> Any:
     if isinstance(store, InMemory):
         return tokenize(vars(store).get("frame", vars(store).get("array")))
     # Another library reads it, from a file that may hold several such arrays.
-    in_memory = isinstance(getattr(getattr(store, "array", None), "store", None), MemoryStore)
+    in_memory = isinstance(getattr(getattr(store, "array", None), "store", None), zarr.storage.MemoryStore)
     streams = store.streams(store.grid.largest) and math.prod(store.grid.largest) > _SAMPLE
     boxes = list((store.grid if streams else store.grid.grown(_SAMPLE)).boxes()) if all(store.shape) else []
     chosen = boxes if in_memory else [*boxes[: -1 : -(-len(boxes) // _SAMPLES) or 1], *boxes[-1:]]

@@ -1,6 +1,6 @@
 """Plots of a result, in matplotlib. Each draws on ``ax``, or else in a new figure, and returns the axes."""
 
-from bigpca.errors import require
+from bigpca.libraries import require
 
 require("matplotlib", "plot", "Plotting")
 

@@ -3,13 +3,13 @@
 from numbers import Integral
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, listing
+from bigpca.libraries import da
 from bigpca.result import check_result
 
 _BLOCK = 2**21  # Elements.

@@ -10,7 +10,8 @@ import xarray as xr
 
 from bigpca.analysis import facts
 from bigpca.analysis.covariates import columns_of, observation_labels
-from bigpca.errors import BigPCAError, require
+from bigpca.errors import BigPCAError
+from bigpca.libraries import require
 from bigpca.matrix.annotations import as_variable
 from bigpca.options import Options
 from bigpca.outputs import check_file, replacing

@@ -8,8 +8,10 @@ import pandas as pd
 import xarray as xr
 
 from bigpca.matrix.annotations import CATEGORIES
+from bigpca.sources.conventions import has_dates
 
 _LAYOUT = "layout"
+_CODING = {"units", "scale_factor", "add_offset", "missing_value", "_FillValue"}
 
 
 def encode(result: xr.Dataset, streamed: list[str]) -> xr.Dataset:
@@ -25,6 +27,8 @@ def encode(result: xr.Dataset, streamed: list[str]) -> xr.Dataset:
     # xarray lists coordinates in an attribute, separated by spaces.
     plain = plain.reset_coords([name for name in coords if len(name.split()) != 1 and name not in plain.dims])
     layout = {"arrays": [*streamed, *map(str, plain.variables)], "coordinates": coords, "stacked": stacked}
+    if as_given := [str(n) for n, v in plain.variables.items() if v.dtype.kind in "iuf" and _CODING & set(v.attrs)]:
+        layout["numbers"] = as_given
     plain.attrs = {**_plain_attributes(result.attrs), _LAYOUT: json.dumps(layout)}
     return plain
 
@@ -34,8 +38,12 @@ def written_arrays(attrs: dict[str, Any]) -> list[str]:
     return json.loads(attrs.get(_LAYOUT, "{}")).get("arrays", [])
 
 
-def decode(stored: xr.Dataset) -> xr.Dataset:
-    layout = json.loads(stored.attrs.pop(_LAYOUT, "{}"))
+def decode(raw: xr.Dataset) -> xr.Dataset:
+    """Labels that were plain numbers stay so, whatever their attributes suggest."""
+    layout = json.loads(raw.attrs.pop(_LAYOUT, "{}"))
+    coded = {name: name not in layout.get("numbers", ()) for name in raw.variables}
+    dates = {name: coded[name] and has_dates(variable) for name, variable in raw.variables.items()}
+    stored = xr.decode_cf(raw, mask_and_scale=coded, decode_times=dates, decode_timedelta=coded).load()  # type: ignore[arg-type]
     result = stored.set_coords(layout.get("coordinates", []))
     # Older versions of xarray leave NumPy's variable-width strings, which its other writers refuse.
     text = {n: v.to_base_variable().astype(object) for n, v in result.coords.variables.items() if v.dtype.kind == "T"}

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import xarray as xr
-import zarr
 
 from bigpca.errors import BigPCAError, listing
+from bigpca.libraries import zarr
 from bigpca.outputs import replacing
 from bigpca.paths import (
     PathLike,
@@ -94,14 +94,12 @@ def _open(folder: Path) -> xr.Dataset:
         )
     try:
         _check_whole(folder)
-        stored = xr.open_zarr(zarr_location(folder), chunks={}, decode_timedelta=True)
-        stored = stored.assign(
-            {name: v.compute() for name, v in stored.variables.items() if v.chunks and name != "scores"}
-        )
-        result = encoding.decode(stored)
+        raw = xr.open_zarr(zarr_location(folder), chunks=None, decode_cf=False)
+        # What the scores' own attributes name, `decode` has from the layout.
+        result = encoding.decode(raw.drop_vars("scores", errors="ignore"))
     except Exception as error:  # Each codec has error types of its own.
         raise BigPCAError(f"The result in {folder} is damaged: {error}. Copy it again, or fit again.") from error
-    return result.assign(scores=open_scores(folder)) if "scores" in result else result
+    return result.assign(scores=open_scores(folder)) if "scores" in raw else result
 
 
 class ResultWriter:

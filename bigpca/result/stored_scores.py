@@ -5,12 +5,11 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import xarray as xr
-import zarr
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError
+from bigpca.libraries import da, zarr
 from bigpca.paths import resolved
 from bigpca.stores import Box, zarr_location
 from bigpca.stores.zarr_chunks import ZarrIndexed

@@ -9,7 +9,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bigpca.errors import BigPCAError, listing, require
+from bigpca.errors import BigPCAError, listing
+from bigpca.libraries import require
 from bigpca.matrix import Source
 from bigpca.matrix.annotations import as_variable, free_name
 from bigpca.sources.request import FILE_LIBRARY, Request

@@ -75,13 +75,13 @@ def decode_labels(raw: xr.Dataset) -> xr.Dataset:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", xr.SerializationWarning)
         warnings.filterwarnings("ignore", "this date/calendar/year zero convention")
-        dates = {name: _has_dates(variable) for name, variable in raw.variables.items()}
+        dates = {name: has_dates(variable) for name, variable in raw.variables.items()}
         # Bounds take their units from their coordinate.
         dates |= {bounds: dates[name] for name, v in raw.variables.items() for bounds in named_in(v.attrs, "bounds")}
         return xr.decode_cf(raw, decode_timedelta=False, decode_times=dates)  # type: ignore[arg-type]
 
 
-def _has_dates(variable: xr.Variable) -> bool:
+def has_dates(variable: xr.Variable) -> bool:
     try:
         xr.coders.CFDatetimeCoder().decode(variable)
     except ValueError:

@@ -1,19 +1,19 @@
 """HDF5 files. Dimension labels and scales, where a dataset has them, become names and coordinates."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numcodecs
 import numpy as np
 import xarray as xr
 from isal import isal_zlib
 
 from bigpca.blocks import Array
-from bigpca.errors import require
+from bigpca.libraries import numcodecs, require
 from bigpca.matrix import Source
 from bigpca.paths import is_remote
 from bigpca.sources import annotated, netcdf, tenx
@@ -38,7 +38,8 @@ class _Dataset:
         pipeline = dataset.id.get_create_plist()
         filters = [pipeline.get_filter(number)[0] for number in range(pipeline.get_nfilters())]
         large = dataset.chunks and math.prod(dataset.chunks) >= _WORTH_INFLATING
-        self.inflate, self.shuffled = large and filters in ([_GZIP], [_SHUFFLE, _GZIP]), _SHUFFLE in filters
+        plain = dataset.id.get_type() == _h5py().h5t.py_create(dataset.dtype)  # Or HDF5 has to convert it.
+        self.inflate, self.shuffled = large and plain and filters in ([_GZIP], [_SHUFFLE, _GZIP]), _SHUFFLE in filters
 
     def __getitem__(self, box: Box) -> Array:
         with _open(self.path) as file:
@@ -77,7 +78,10 @@ def open_path(path: Path, request: Request) -> Source:
         file.visititems(nodes.__setitem__)
         if annotated.has_early_layout(file):
             return annotated.from_early_file(path, sum(getattr(node, "nbytes", 0) for node in nodes.values()), request)
-        dataset = nodes[request.choose({name: node for name, node in nodes.items() if hasattr(node, "dtype")}, path)]
+        name = str(request.array or "").strip("/")  # It may be a link, which the visit does not follow.
+        if name and name in file and annotated.is_sparse_group(nodes.setdefault(name, file[name])):
+            return Source(annotated.sparse_store(file[name], store, path), library=FILE_LIBRARY)
+        dataset = nodes[request.choose({name: node for name, node in nodes.items() if hasattr(node, "ndim")}, path)]
         names = tuple(dim.label for dim in dataset.dims)
         source = Source(
             decoded(store(dataset), dataset.attrs),
@@ -93,12 +97,30 @@ def open_path(path: Path, request: Request) -> Source:
 
 
 def store_of_node(node: Any) -> Store:
-    """An open dataset, or a sparse matrix's group. Tasks open its file again by path."""
+    """An open dataset, or a sparse matrix's group. Tasks open its file again, if its name still leads there."""
     path = Path(node.file.filename).absolute()
-    return _store(path, node) if hasattr(node, "dtype") else annotated.sparse_store(node, partial(_store, path), path)
+    store = partial(_store, path) if _opens_again(node.file, path) else partial(_through_handle, str(path))
+    return store(node) if hasattr(node, "dtype") else annotated.sparse_store(node, store, path)
+
+
+def _opens_again(file: Any, path: Path) -> bool:
+    try:
+        with _open(path):
+            return file.driver != "core" and os.path.samestat(os.fstat(file.id.get_vfd_handle()), path.stat())
+    except (OSError, NotImplementedError, RuntimeError):
+        return False
+
+
+def _through_handle(name: str, dataset: Any, gapless: bool = False) -> Store:
+    return Indexed(dataset, dataset.chunks, name, _CACHE)
+
+
+def _h5py() -> Any:
+    return require("h5py", "hdf5", "Reading HDF5")
 
 
 def _store(path: Path, dataset: Any, gapless: bool = False) -> Store:
+    path = path if is_remote(path) else Path(dataset.file.filename).absolute()  # A link may lead to another file.
     values = _Dataset(path, dataset)
     cache = (_CACHE if dataset.chunks and not values.inflate else 0) + _CACHE * is_remote(path)
     store = Indexed(values, dataset.chunks, f"{path}:{dataset.name}", cache)
@@ -108,9 +130,8 @@ def _store(path: Path, dataset: Any, gapless: bool = False) -> Store:
 
 @contextmanager
 def _open(path: Any) -> Iterator[Any]:
-    h5py = require("h5py", "hdf5", "Reading HDF5")
     with ExitStack() as stack:
         if is_remote(path):  # HDF5 makes many small reads, all over the file.
             blocks = {"cache_type": "blockcache", "cache_options": {"maxblocks": 4}, "block_size": _CACHE // 4}
             path = stack.enter_context(path.fs.open(path.path, "rb", **blocks))
-        yield stack.enter_context(h5py.File(path, "r"))
+        yield stack.enter_context(_h5py().File(path, "r"))

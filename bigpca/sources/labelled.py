@@ -4,10 +4,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import xarray as xr
 
 from bigpca.errors import BigPCAError
+from bigpca.libraries import da
 from bigpca.matrix import Source
 from bigpca.sources.conventions import named_in
 from bigpca.sources.request import Request

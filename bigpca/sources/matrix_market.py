@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 
 import pandas as pd
-import scipy.io
+import scipy
 
 from bigpca.errors import BigPCAError, listing
 from bigpca.matrix import Source

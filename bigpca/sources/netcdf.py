@@ -1,12 +1,12 @@
 """netCDF 3 and 4 files."""
 
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import xarray as xr
 
-from bigpca.errors import require
+from bigpca.libraries import require
 from bigpca.matrix import Source
 from bigpca.sources import labelled
 from bigpca.sources.conventions import decode_labels, decoded
@@ -24,6 +24,10 @@ def open_path(path: Path, request: Request) -> Source:
             request = request._replace(array=request.choose(_variables(file), path))
     group, _, name = str(request.array or "").strip("/").rpartition("/")
     raw = xr.open_dataset(path, engine="netcdf4", group=group or None, decode_cf=False, cache=False)
+    for outer in PurePosixPath("/", group).parents:  # A group inherits the coordinates of those around it.
+        with xr.open_dataset(path, engine="netcdf4", group=str(outer), decode_cf=False) as around:
+            shared = [dim for dim in around.indexes if dim not in raw and raw.sizes.get(dim) == around.sizes[dim]]
+            raw = raw.assign_coords({dim: around[dim].variable for dim in shared})
     dataset = decode_labels(raw)
     chosen = labelled.choose_variable(dataset, request._replace(array=name or None), path)
     stored, attrs = raw[chosen], dict(raw[chosen].attrs)

@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
-import scipy.sparse
+import scipy
 import xarray as xr
-import zarr
 
 from bigpca.errors import BigPCAError
+from bigpca.libraries import da, zarr
 from bigpca.matrix import Source
 from bigpca.sources import annotated, frames, hdf5, labelled, zarr_stores
 from bigpca.sources.request import Request

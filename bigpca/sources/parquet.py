@@ -29,14 +29,14 @@ def open_path(path: Path, request: Request) -> Source:
         if len(set(schema.names)) < len(schema.names):
             raise BigPCAError(f"{path} has columns of the same name. Write it again with unique names.")
         noted = schema.pandas_metadata or {}
-        index = [name for name in noted.get("index_columns", []) if isinstance(name, str)]
+        index = [name for name in noted.get("index_columns", []) if name in schema.names]
         codes = [column["name"] for column in noted.get("columns", []) if column["pandas_type"] == "categorical"]
         kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
         numbers = {f.name for f in schema if f.name not in codes and any(kind(f.type) for kind in kinds)}
         words = [name for name in schema.names if name not in index and name not in numbers]
         needed = _TEXT_CELL * metadata.num_rows * len(index + words)
         request.check_room(needed, f"Holding the names and text of {path}", "store it with fewer such columns")
-        labels = file.read(words, use_pandas_metadata=True).to_pandas()
+        labels = file.read(words + index).to_pandas()
     names = [name for name in schema.names if name not in index]
     rows = labels.index if len(labels) == metadata.num_rows else pd.RangeIndex(metadata.num_rows)
     first_is_text = names[:1] == words[:1] != [] and (

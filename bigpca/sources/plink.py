@@ -7,7 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
-from bigpca.errors import BigPCAError, require
+from bigpca.errors import BigPCAError
+from bigpca.libraries import require
 from bigpca.matrix import Source
 from bigpca.paths import is_remote
 from bigpca.sources.frames import unique_names
@@ -31,7 +32,9 @@ def open_path(path: Path, request: Request) -> Source:
     request.check_room(names, f"Holding the names of {path}", "thin the SNPs")
     bed = require("bed_reader", "genotype", "Reading PLINK").open_bed(path)
     people, snps = pd.Index(bed.iid, object), pd.Index(bed.sid, object)
-    if (size := 3 + -(-len(people) // 4) * len(snps)) != path.stat().st_size:
+    with path.open("rb") as file:
+        packed, lines = (len(snps), len(people)) if file.read(3)[2:] == b"\0" else (len(people), len(snps))
+    if (size := 3 + -(-packed // 4) * lines) != path.stat().st_size:
         raise BigPCAError(
             f"{path} has {path.stat().st_size:,} bytes, and its {len(people):,} people and {len(snps):,} SNPs call "
             f"for {size:,}. Copy all three files again."

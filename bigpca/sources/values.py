@@ -1,18 +1,19 @@
 """Bare NumPy, SciPy sparse and Dask arrays."""
 
+from __future__ import annotations
+
 import mmap
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
-import scipy.sparse
-import zarr
+import scipy
 from dask.task_spec import DataNode
-from zarr.storage import FsspecStore, ZipStore
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError
+from bigpca.libraries import da, zarr
 from bigpca.paths import as_path
 from bigpca.stores import (
     Compressed,
@@ -28,6 +29,7 @@ from bigpca.stores import (
 from bigpca.stores.computed import sound
 from bigpca.stores.zarr_files import store_name
 
+_CHECKED = 3  # Places in a memory map.
 _SMALL = 2**24  # Elements. However full its blocks are, a guess at a quarter leaves the plan enough room.
 
 
@@ -44,7 +46,7 @@ def store_of(values: Any) -> Store:
     if values.name.startswith("from-zarr-") and len(values.dask.layers) == 2:
         # Nothing but a Zarr array, which is quicker and leaner to read directly.
         match _originals(values):
-            case [zarr.Array() as stored]:
+            case [zarr.Array() as stored] if stored.shape == values.shape:
                 return zarr_store(stored)
     if np.isnan(values.shape).any():
         try:
@@ -101,9 +103,9 @@ def backed(store: Store, values: Any) -> Store:
 
 def _place(node: zarr.Array[Any] | zarr.Group) -> Any:
     store = node.store
-    if place := store.path if isinstance(store, ZipStore) else local_folder(node):
+    if place := store.path if isinstance(store, zarr.storage.ZipStore) else local_folder(node):
         return Path(place).absolute()
-    if isinstance(store, FsspecStore):
+    if isinstance(store, zarr.storage.FsspecStore):
         options = {name: value for name, value in store.fs.storage_options.items() if name != "asynchronous"}
         return None if "fs" in options or store.fs.protocol == "abstract" else as_path(store_name(node), options)
     return None
@@ -124,4 +126,11 @@ def _mapped_file(values: Array) -> RawFile | None:
     if not (mapped and values.flags.forc and whole.filename and Path(whole.filename).exists()):
         return None
     offset = whole.offset + values.ctypes.data - whole.ctypes.data
-    return RawFile(Path(whole.filename), offset, values.shape, values.dtype, not values.flags.c_contiguous)
+    file = RawFile(Path(whole.filename), offset, values.shape, values.dtype, not values.flags.c_contiguous)
+    # Another file may have taken the name since it was mapped.
+    corners = np.linspace(0, np.subtract(values.shape, 1), _CHECKED, dtype=int).tolist() if values.size else []
+    boxes = [tuple(slice(at, min(at + 8, n)) for at, n in zip(corner, values.shape, strict=True)) for corner in corners]
+    with suppress(BigPCAError):
+        if values.ndim and all(file.read(box).tobytes() == values[box].tobytes() for box in boxes):
+            return file
+    return None

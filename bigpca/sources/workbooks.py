@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from bigpca.errors import BigPCAError, listing, require
+from bigpca.errors import BigPCAError, listing
+from bigpca.libraries import require
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 

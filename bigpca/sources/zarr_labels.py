@@ -1,23 +1,23 @@
 """xarray's conventions for Zarr, read array by array: xarray itself refuses a group if one array breaks them."""
 
+from __future__ import annotations
+
 import base64
 import struct
 import sys
+from collections.abc import Iterator
+from itertools import product
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 import xarray as xr
-import zarr
-from zarr.errors import NodeNotFoundError
 
 from bigpca.blocks import Array
+from bigpca.libraries import zarr
 from bigpca.sources.conventions import decode_labels, named_in
 from bigpca.sources.request import LABEL_COPIES, Request
-
-
-def dimension_names(array: zarr.Array[Any]) -> tuple[str, ...] | None:
-    names: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or ()
-    return tuple(names) if all(names) and len(set(names)) == array.ndim else None
+from bigpca.stores.zarr_chunks import dimension_names
 
 
 def is_mask(array: zarr.Array[Any]) -> bool:
@@ -40,12 +40,17 @@ def cf_attributes(array: zarr.Array[Any]) -> dict[str, Any]:
 
 def coordinates(array: zarr.Array[Any], names: tuple[str, ...], request: Request) -> xr.Dataset:
     """The coordinates of an array, and the masks over its sides, from among its siblings."""
-    try:
-        group = zarr.open_group(array.store, path=array.path.rpartition("/")[0], mode="r", use_consolidated=False)
-    except (NodeNotFoundError, FileNotFoundError, zarr.errors.ContainsArrayError):
+    own, *outer = _groups_around(array)
+    if own is None:
         return xr.Dataset()
-    siblings, sizes = dict(group.arrays()), dict(zip(names, array.shape, strict=True))
-    listed = {*names, *named_in(group.attrs, "coordinates")}
+    siblings, sizes = dict(own.arrays()), dict(zip(names, array.shape, strict=True))
+    if array.basename not in siblings:  # A web server gives no listing, but the consolidated metadata may.
+        siblings = dict(zarr.open_group(array.store, path=own.path, mode="r").arrays())
+    for dim, group in product(names, [own, *outer]):  # A group inherits the coordinates of those around it.
+        found = None if dim in siblings or group is None else group.get(dim)
+        if isinstance(found, zarr.Array) and found.shape == (sizes[dim],):
+            siblings[dim] = found
+    listed = {*names, *named_in(own.attrs, "coordinates")}
     listed.update(name for sibling in siblings.values() for name in named_in(sibling.attrs, "coordinates"))
     wanted = {}
     for name, sibling in sorted(siblings.items()):
@@ -61,6 +66,15 @@ def coordinates(array: zarr.Array[Any], names: tuple[str, ...], request: Request
     # Without the data beside them, xarray would join one-letter labels into a word.
     raw[""] = names, np.broadcast_to(0, array.shape)
     return decode_labels(raw).drop_vars("").set_coords(listed & set(wanted)).load()
+
+
+def _groups_around(array: zarr.Array[Any]) -> Iterator[zarr.Group | None]:
+    """Innermost first, with None for a level that is no group."""
+    for place in PurePosixPath("/", array.path).parents or [PurePosixPath("/")]:
+        try:
+            yield zarr.open_group(array.store, path=str(place), mode="r", use_consolidated=False)
+        except (zarr.errors.NodeNotFoundError, FileNotFoundError, zarr.errors.ContainsArrayError):
+            yield None
 
 
 def _is_text(array: zarr.Array[Any]) -> bool:

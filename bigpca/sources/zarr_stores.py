@@ -1,22 +1,22 @@
 """Zarr arrays, groups and xarray stores, in folders or zip files."""
 
+from __future__ import annotations
+
 import zipfile
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import zarr
-from zarr.errors import NodeNotFoundError
-from zarr.storage import ZipStore
-
 from bigpca.errors import BigPCAError
+from bigpca.libraries import zarr
 from bigpca.matrix import Source
 from bigpca.sources import annotated
 from bigpca.sources.conventions import decoded, named_in
 from bigpca.sources.request import Request
 from bigpca.sources.values import files_behind
-from bigpca.sources.zarr_labels import cf_attributes, coordinates, dimension_names, is_mask
+from bigpca.sources.zarr_labels import cf_attributes, coordinates, is_mask
 from bigpca.stores import zarr_location, zarr_store
+from bigpca.stores.zarr_chunks import dimension_names
 from bigpca.stores.zarr_files import store_name
 
 SUFFIXES = (".zip",)
@@ -32,17 +32,19 @@ def is_store(folder: Path) -> bool:
 
 def open_path(path: Path, request: Request) -> Source:
     if path.suffix.lower() == ".zip" and path.is_file():
-        store: Any = ZipStore(path, mode="r")
+        store: Any = zarr.storage.ZipStore(path, mode="r")
         inside = _root_of_zip(path)
-    elif path.name and is_store(path.parent):
-        store, inside = zarr_location(path.parent), path.name  # Its coordinates are its siblings.
     else:
-        store, inside = zarr_location(path), ""
+        root = path
+        while root.name and is_store(root.parent):  # Its coordinates are in the groups around it.
+            root = root.parent
+        store, inside = zarr_location(root), "/".join(path.parts[len(root.parts) :])
     try:
         node = zarr.open(store, path=inside, mode="r")
-    except (NodeNotFoundError, FileNotFoundError) as error:
+    except (zarr.errors.NodeNotFoundError, FileNotFoundError) as error:
         raise BigPCAError(
-            f"{path} is not a Zarr store: it has no {', '.join(_METADATA)}. Give a store's folder, or a data file."
+            f"{path} is not a Zarr store: it has no {', '.join(_METADATA)}. Give a store's folder, a data file, "
+            f"or a pattern for the files in a folder, such as '{path.name}/*.parquet'."
         ) from error
     return from_node(node, request)
 

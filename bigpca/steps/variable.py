@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from bigpca.blocks import Array
-from bigpca.errors import BigPCAError, listing, require, warn
+from bigpca.errors import BigPCAError, listing, warn
+from bigpca.libraries import require
 from bigpca.steps.base import Fitted, Step
 from bigpca.steps.block import Block
 from bigpca.steps.data import Data

@@ -1,18 +1,20 @@
 """Dask arrays, of dense or SciPy sparse blocks."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Hashable, Iterator
 from itertools import islice
 from typing import Any
 
 import dask
-import dask.array as da
 import numpy as np
-import scipy.sparse
+import scipy
 from dask.task_spec import DataNode
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError
+from bigpca.libraries import da
 from bigpca.stores.base import Sparsity, Store, retained
 from bigpca.stores.compressed import Compressed
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
@@ -28,6 +30,8 @@ class Computed(Store):
     """The engine makes the blocks that ``keys`` names, and a task hands them to ``bound``."""
 
     def __init__(self, array: da.Array) -> None:
+        if not hasattr(array.dask, "layers"):
+            raise BigPCAError("bigpca does not read Dask's array expressions. Turn array.query-planning off.")
         self.dask_arrays, self._name, self.dtype = (array,), array.name, array.dtype
         self.grid = self._blocks = Grid.ragged(array.chunks)
         self._filled = [np.flatnonzero(lengths).tolist() for lengths in array.chunks]

@@ -1,14 +1,16 @@
 """A copy of a store that stays in the workers' memory between passes."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-import dask.array as da
 import numpy as np
 
 from bigpca.blocks.sparse import Sparse, float_dtype, narrowed
+from bigpca.libraries import da
 from bigpca.stores.base import Slab, Store
 from bigpca.stores.grid import Box, Grid, Shape
 from bigpca.stores.stash import index_dtype

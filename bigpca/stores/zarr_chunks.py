@@ -4,6 +4,8 @@ Zarr reads an absent chunk as the fill value, whether it was left out on purpose
 server for a moment. Once a store has been listed, only a chunk that the listing lacked may read so.
 """
 
+from __future__ import annotations
+
 import asyncio
 import math
 import os
@@ -13,12 +15,9 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import zarr
-from numcodecs.checksum32 import CRC32C
-from zarr.abc.store import RangeByteRequest, SuffixByteRequest
-from zarr.core.sync import sync
 
 from bigpca.blocks import Array
+from bigpca.libraries import numcodecs, zarr
 from bigpca.stores.base import Store, retained, unreadable
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
 from bigpca.stores.indexed import Indexed
@@ -42,8 +41,7 @@ class ZarrChunks(Store):
         self.absent: frozenset[Shape] | None = None
         self.per_file = tuple(n // step for n, step in zip(array.shards or array.chunks, array.chunks, strict=True))
         self.sharding, self.written_whole = sharding(array.metadata.to_dict()), WRITTEN_WHOLE in array.attrs
-        names: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-        self.dimension_names = names or ()
+        self.dimension_names = dimension_names(array) or ()
 
     @abstractmethod
     def file_names(self) -> set[str]:
@@ -79,7 +77,8 @@ class ZarrChunks(Store):
         """The offset and length of each chunk in a shard."""
         assert self.sharding is not None
         big = self.sharding["index_codecs"][0].get("configuration", {}).get("endian") == "big"
-        return np.frombuffer(CRC32C().decode(raw), ">u8" if big else "<u8").reshape(*self.per_file, 2)
+        checked = numcodecs.checksum32.CRC32C().decode(raw)
+        return np.frombuffer(checked, ">u8" if big else "<u8").reshape(*self.per_file, 2)
 
     def describe(self, chunk: Shape) -> str:
         key = tuple(number // count for number, count in zip(chunk, self.per_file, strict=True))
@@ -102,6 +101,11 @@ class ZarrChunks(Store):
         if lost or (self.gapless and math.prod(extent(box)) >= _LONG):
             way = "" if self.name.endswith("indices") else " (if the store omits it on purpose, set allow_holes=True)"
             raise FileNotFoundError(f"it is absent{way}")
+
+
+def dimension_names(array: zarr.Array[Any]) -> tuple[str, ...] | None:
+    names: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or ()
+    return tuple(names) if all(names) and len(set(names)) == array.ndim else None
 
 
 def sharding(metadata: dict[str, Any]) -> dict[str, Any] | None:
@@ -132,18 +136,18 @@ class ZarrIndexed(Indexed, ZarrChunks):
             return {name.lstrip("/").removeprefix(prefix) async for name in store.list_prefix(prefix)}
 
         try:
-            return sync(listing()) if store.supports_listing else set()
+            return zarr.core.sync.sync(listing()) if store.supports_listing else set()
         except (OSError, NotImplementedError):  # A web server, or a bucket that may be read but not listed.
             return set()
 
     def file_parts(self, names: Sequence[str], start: int, length: int) -> list[bytes]:
-        span = SuffixByteRequest(length) if start < 0 else RangeByteRequest(0, length)
+        span = zarr.abc.store.SuffixByteRequest(length) if start < 0 else zarr.abc.store.RangeByteRequest(0, length)
 
         async def fetch() -> list[Any]:
             return await asyncio.gather(*((self.array.store_path / name).get(byte_range=span) for name in names))
 
         try:
-            return [b"" if part is None else part.to_bytes() for part in sync(fetch())]
+            return [b"" if part is None else part.to_bytes() for part in zarr.core.sync.sync(fetch())]
         except OSError as error:
             raise unreadable("the shards", self.name, error) from error
 
@@ -165,7 +169,7 @@ class ZarrIndexed(Indexed, ZarrChunks):
     def _read_again(self, key: Shape, box: Box) -> Array:
         name = self.metadata.encode_chunk_key(key)
         try:
-            if not sync((self.array.store_path / name).exists()):
+            if not zarr.core.sync.sync((self.array.store_path / name).exists()):
                 self.check_omitted(key, self.files.box(key))
         except OSError as error:
             raise unreadable(f"chunk {name}", self.name, error) from error

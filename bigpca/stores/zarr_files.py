@@ -4,6 +4,8 @@ Zarr itself holds a chunk three times over as it reads (stored, decoded, copied)
 pages takes as long as decoding. Layouts that cannot be streamed are left to it.
 """
 
+from __future__ import annotations
+
 import gzip
 import io
 from collections.abc import Callable, Iterator, Sequence
@@ -12,13 +14,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import numcodecs
 import numpy as np
-import zarr
 import zstandard
-from zarr.storage import FsspecStore, LocalStore
 
 from bigpca.blocks import Array
+from bigpca.errors import BigPCAError
+from bigpca.libraries import numcodecs, zarr
 from bigpca.paths import is_remote
 from bigpca.stores.base import Slab, reporting, retained
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
@@ -53,7 +54,10 @@ _CODECS = {
 
 def zarr_store(array: zarr.Array[Any], gapless: bool = False) -> ZarrChunks:
     """The quickest way to read a Zarr array. A ``gapless`` one has no long stretch of zeros, and so omits no chunk."""
-    layout = _plain_layout(array.metadata.to_dict())
+    metadata: Any = array.metadata.to_dict()
+    if (grid := metadata.get("chunk_grid", {"name": "regular"})["name"]) != "regular":
+        raise BigPCAError(f"{store_name(array)} has a {grid} grid of chunks. Write it again with chunks of one shape.")
+    layout = _plain_layout(metadata)
     if (folder := local_folder(array)) and layout is not None and layout[0] in _CODECS:
         return ChunkFiles(array, folder, *layout, gapless)
     return ZarrIndexed(array, store_name(array), gapless)
@@ -63,23 +67,23 @@ def zarr_location(path: Path, writable: bool = False) -> Any:
     """A store at a path or a URL."""
     remote: Any = path
     if is_remote(path):
-        return FsspecStore.from_url(str(path), dict(remote.storage_options), read_only=not writable)
-    return LocalStore(path, read_only=not writable)
+        return zarr.storage.FsspecStore.from_url(str(path), dict(remote.storage_options), read_only=not writable)
+    return zarr.storage.LocalStore(path, read_only=not writable)
 
 
 def store_name(node: zarr.Array[Any] | zarr.Group) -> str:
     """Where an array or group is, for a message."""
     store = node.store
-    root = store.fs.unstrip_protocol(store.path) if isinstance(store, FsspecStore) else str(store)
+    root = store.fs.unstrip_protocol(store.path) if isinstance(store, zarr.storage.FsspecStore) else str(store)
     return f"{root}/{node.path}".rstrip("/").removeprefix("file://")
 
 
 def local_folder(node: zarr.Array[Any] | zarr.Group) -> Path | None:
     """Where an array or group lies, if its store is an ordinary folder."""
     store = node.store
-    if type(store) is LocalStore:
+    if type(store) is zarr.storage.LocalStore:
         return Path(store.root, node.path).absolute()
-    if type(store) is FsspecStore and "file" in store.fs.protocol:
+    if type(store) is zarr.storage.FsspecStore and "file" in store.fs.protocol:
         return Path(store.path, node.path).absolute()
     return None
 
