@@ -18,10 +18,7 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/has-bench
-	$(BIN)/python benchmarks/run.py $(ARGS)
-	$(BIN)/python benchmarks/traffic.py
-	$(BIN)/python benchmarks/analyses.py
-	$(BIN)/python benchmarks/everyday.py
+	$(BIN)/python -m benchmarks $(ARGS)
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
