@@ -35,12 +35,12 @@ def run(settings: Settings) -> None:
             continue
         path = stored(spec._replace(seed=settings.seed), form_of(spec), settings.folder)
         fit, seconds = partial(bigpca.pca, path, count, memory=memory), {}
+        chosen = fit().solver  # Untimed, or the first solver would pay for fresh memory alone.
         for solver in ("auto", "gram", "krylov"):
             try:
                 seconds[solver] = best(partial(fit, solver=solver), settings.repeats)
             except bigpca.BigPCAError:
                 seconds[solver] = None
         forced = [time for time in list(seconds.values())[1:] if time]
-        chosen = fit().solver if seconds["auto"] else "refused"
-        ratio = seconds["auto"] and f"{seconds['auto'] / min(forced):.2f}"
+        ratio = f"{seconds['auto'] / min(forced):.2f}"
         row(f"{spec.kind}, {spec}", count, memory, chosen, *seconds.values(), ratio)

@@ -188,7 +188,8 @@ def make_plan(data: Any, options: Options) -> Plan:
         matrix = open_matrix(session, data)
         if options.out_path is not None:
             check_output(options.out_path, options.overwrite, matrix.paths)
-        prepared = prepare(session, settle(session, matrix, bool(steps)).filled, steps)
+        settled = settle(session, matrix, bool(steps))
+        prepared = prepare(session, settled.filled, steps)
         unknown = options.unstored == "missing"
         planner = Planner(
             prepared.matrix, replace(options, solver="krylov") if unknown else options, session.engine.resources
@@ -198,9 +199,10 @@ def make_plan(data: Any, options: Options) -> Plan:
             scores, route = plan_unknown(session, matrix)
             plan = replace(plan, scores=scores, route=route, peak=route.peak, reason="after the last round of imputing")
     counts_gaps = options.missing != "raise"
+    reads = counts_gaps + prepared.reads + (0 if prepared.copied else plan.reads)
     return replace(
         plan,
-        reads=counts_gaps + prepared.reads + (0 if prepared.copied else plan.reads),
+        reads=reads if settled.given.store is matrix.store else 1,
         peak=max(plan.peak, session.peak),
         steps=(*([_GAPS[options.missing]] if counts_gaps else []), *map(str, steps)),
         input_shape=matrix.shape,

@@ -11,7 +11,6 @@ import zarr
 import bigpca
 from bigpca.engine import resources
 from bigpca.errors import BudgetError
-from bigpca.stores import copies
 from bigpca.stores.zarr_files import ChunkFiles
 from tests.oracle import assert_pca, with_spectrum
 
@@ -54,18 +53,15 @@ def test_data_that_does_not_fit_is_read_as_planned(scores, passes, rng):
 
 
 def test_a_subset_skips_the_chunks_it_does_not_need(rng, tmp_path, opened, tiny_tiles):
-    zarr.create_array(tmp_path / "x.zarr", data=rng.normal(size=(100, 5)), chunks=(10, 5))
-    bigpca.pca(tmp_path / "x.zarr", observations=range(25, 45))
+    zarr.create_array(tmp_path / "x.zarr", data=rng.normal(size=(1000, 5)), chunks=(100, 5))
+    bigpca.pca(tmp_path / "x.zarr", observations=range(250, 450))
     assert sorted(opened) == [(2, 0), (3, 0), (4, 0)]
 
 
-def test_giving_up_on_keeping_changes_no_bit(rng, tmp_path, opened, tiny_tiles, monkeypatch):
-    zarr.create_array(tmp_path / "x.zarr", data=rng.normal(size=(100, 5)), chunks=(10, 5))
-    kept = bigpca.pca(tmp_path / "x.zarr")
-    assert len(opened) == 10
-    monkeypatch.setattr(copies, "_PATIENCE", -np.inf)
-    assert kept.identical(bigpca.pca(tmp_path / "x.zarr"))
-    assert len(opened) == 30
+@pytest.mark.parametrize(("compressors", "rows", "reads"), [("auto", 10**5, 1), ("auto", 10**6, 2), (None, 10**5, 2)])
+def test_data_is_kept_where_that_is_quicker_than_reading_it_again(compressors, rows, reads, tmp_path):
+    stored = zarr.create_array(tmp_path, shape=(rows, 200), chunks=(10**4, 200), dtype="f4", compressors=compressors)
+    assert bigpca.plan(stored, 5, memory="4GB").reads == reads
 
 
 def test_a_sample_spares_a_stiff_matrix_the_pass_that_would_fail(tmp_path, opened):

@@ -88,7 +88,7 @@ def _compile(function: Kernel) -> Kernel:
         while _helpers:
             numba.extending.register_jitable(inline="always", error_model="numpy")(_helpers.pop())
         if function not in _kernels:
-            options = {"nogil": True, "error_model": "numpy"}
+            options: Any = {"nogil": True, "error_model": "numpy"}
             try:
                 _kernels[function] = numba.njit(_signatures.get(function), cache=True, **options)(function)
             except RuntimeError:  # No cache folder is writable, as in many cluster installs.

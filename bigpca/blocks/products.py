@@ -67,7 +67,7 @@ class Basis:
     def times(self, tile: Lines, start: Array | None = None, back: "TransposedSum | None" = None) -> Array:
         """``tile @ vectors``, plus ``start`` if the tile is sparse. ``back`` takes the tile's transpose times that."""
         if not isinstance(tile, Sparse | Shifted):
-            rows = tile @ self._matrix
+            rows = (tile := tile.astype(self.dtype, copy=False)) @ self._matrix
             if back is not None:
                 back.add(tile, rows)
             return rows

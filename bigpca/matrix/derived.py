@@ -28,6 +28,7 @@ class Derived(Streamed):
         self.source, self.transform, self.dtype = matrix.store, transform, np.dtype(dtype)
         self.tiler = Tiler(matrix.observations, matrix.features, True, 0, float_dtype(self.dtype))
         self.dask_arrays, self._lazy = self.source.dask_arrays, bool(self.source.dask_arrays)
+        self.pace = 0.5e-9 + (0 if self.source.resident else self.source.pace)
         self.keepable = self.source.keepable and (sparse or not self.source.sparsity)
         (self._axis,), self._stored_width = matrix.observations.axes, math.prod(matrix.features.shape)
 

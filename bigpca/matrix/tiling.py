@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bigpca.blocks import Array
+from bigpca.blocks.copying import copy_into
 from bigpca.blocks.sparse import Picker, Sparse
 from bigpca.matrix.view import Side, Where
 from bigpca.stores import Box, Compressed, Slab, Store
@@ -81,7 +82,8 @@ class Tiler(NamedTuple):
             stop = min(start + self.length, total)
             part = values[start:stop] if taken is None else values[taken[start:stop]]
             part = part if self.across.chosen is None else part[:, self.across.chosen]
-            tile = _copy(part if self.by_rows else part.T, buffer)
+            part = part if self.by_rows else part.T
+            copy_into(tile := buffer[: part.size].reshape(part.shape), part)
             del part
             yield Tile(_part(where, start, stop), tile)
 
@@ -105,12 +107,3 @@ class Tiler(NamedTuple):
 
 def _part(where: Where, start: int, stop: int) -> Where:
     return slice(where.start + start, where.start + stop) if isinstance(where, slice) else where[start:stop]
-
-
-def _copy(source: Array, buffer: Array) -> Array:
-    tile: Array = buffer[: source.size].reshape(source.shape)
-    # A transposing copy in narrow strips keeps both ends in cache.
-    step = tile.shape[1] if abs(source.strides[1]) <= abs(source.strides[0]) else 64
-    for start in range(0, tile.shape[1], step):
-        tile[:, start : start + step] = source[:, start : start + step]
-    return tile

@@ -63,11 +63,18 @@ class Side(NamedTuple):
         return where.stop - where.start if isinstance(where, slice) else len(where)
 
 
+def is_packed_text(coords: xr.Dataset, name: Any) -> bool:
+    """Whether a coordinate is held by Arrow, and becomes objects only when its values are asked for."""
+    return name in coords.dims and getattr(getattr(coords.indexes.get(name), "dtype", None), "storage", "") == "pyarrow"
+
+
 def label_bytes(coords: xr.Dataset) -> int:
     """Roughly what coordinates take in memory, judging Python objects by a sample."""
     total = 0
-    for variable in coords.variables.values():
-        if variable.dtype.kind == "O" and variable.size and CATEGORIES not in variable.attrs:
+    for name, variable in coords.variables.items():
+        if is_packed_text(coords, name):
+            total += coords.indexes[name].nbytes
+        elif variable.dtype.kind == "O" and variable.size and CATEGORIES not in variable.attrs:
             sample = variable[(slice(None, None, max(1, len(variable) // 100)),) if variable.ndim else ()].values
             total += int(variable.size * np.mean([sys.getsizeof(label) + 16 for label in sample.ravel()[:1000]]))
         else:

@@ -8,6 +8,8 @@ from bigpca.blocks import Array
 from bigpca.passes.features import Features
 from bigpca.solvers import Method, Spectrum
 
+_MIXING = 100  # Errors between components may be so many times those along them, in all.
+
 
 class Accuracy(NamedTuple):
     """Squared singular values with their absolute uncertainty. Those from ``rank`` on are null."""
@@ -16,7 +18,7 @@ class Accuracy(NamedTuple):
     uncertainty: Array
     rank: int
     single: bool  # Tiles were multiplied in float32.
-    iterated: bool = False
+    iterated: bool
 
     @classmethod
     def predicted(cls, spectrum: Spectrum, method: Method, features: Features, n_tiles: int, rank: int) -> Self:
@@ -41,7 +43,7 @@ class Accuracy(NamedTuple):
         visible = self.single | (self.squares - self.uncertainty > features.noise.max())
         return bool(((self.relative > tol) & visible).any())
 
-    def checked(self, measured: Array, components: Array, features: Features, tol: float) -> Self:
+    def checked(self, measured: Array, components: Array, features: Features, tol: float, precision: str) -> Self:
         """Take in the squares that a second pass measured along these components, which need not be unit vectors.
 
         Errors in the vectors change such a measure only in the second order, so its distance
@@ -49,13 +51,14 @@ class Accuracy(NamedTuple):
         """
         if not self.single:
             return self._with_nulls(measured, components, features, tol)
-        if self.iterated and np.isfinite(measured).all():
-            # The measure is the better value, and the residuals have given its error.
-            squares = np.minimum.accumulate(measured) * (np.arange(len(measured)) < self.rank)
-            return self._replace(squares=squares, uncertainty=self.uncertainty + (measured - squares) * (squares > 0))
-        distance = np.nan_to_num(np.abs(measured - self.squares), nan=np.inf)
-        distance[self.rank :] = 0
-        return self._replace(uncertainty=self.uncertainty + 2 * distance)
+        possible = np.arange(len(measured)) < self.rank
+        distance = np.where(possible, np.nan_to_num(np.abs(measured - self.squares), nan=np.inf), 0)
+        if precision == "float32" or not np.isfinite(measured).all():
+            return self._replace(uncertainty=self.uncertainty + 2 * distance)
+        # The measure is the better value. An iteration's residuals have given its error already.
+        squares = np.minimum.accumulate(measured) * possible
+        error = self.uncertainty if self.iterated else _in_second_order(self.uncertainty + 2 * distance, squares)
+        return self._replace(squares=squares, uncertainty=error + (measured - squares) * possible)
 
     def _with_nulls(self, measured: Array, components: Array, features: Features, tol: float) -> Self:
         """A second pass sees far smaller values than a cross product does, so it can tell those that are only noise."""
@@ -69,3 +72,11 @@ class Accuracy(NamedTuple):
         squares = self.squares.copy()
         squares[rank:possible] = np.minimum(np.sort(measured[rank:possible])[::-1], squares[rank - 1])
         return self._replace(squares=squares, rank=rank)
+
+
+def _in_second_order(errors: Array, squares: Array) -> Array:
+    """Those of measures along vectors from a factor with such errors. The gap below the last is unknown."""
+    gaps = np.concatenate([[np.inf], -np.diff(squares), [0]])
+    nearest = np.maximum(np.minimum(gaps[:-1], gaps[1:]), np.finfo(float).tiny)
+    mixing = np.minimum(nearest, _MIXING * errors.max()) / nearest
+    return errors * np.maximum(mixing, 1e-6)

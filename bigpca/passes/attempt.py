@@ -53,7 +53,7 @@ class Attempt:
         self.reader, self.planner, self.plan, self.last = reader, planner, plan, last
         self.options, self.dtype = planner.options, score_dtype(planner.matrix.input_dtype)
         # An iteration's variances come from the last pass. In float32, many tiny terms beside a large one vanish.
-        self.precision = "float64" if plan.method.iterates else plan.precision
+        self.precision = "float64" if plan.method.iterates else plan.route.tiler.dtype.name
         self.scaling = Scaling.of(self.options, planner.matrix.labels)
         self.summary: Scatter | None = None
         self.sparse = bool(planner.matrix.sparsity) and plan.route.tiler.form != "dense"
@@ -78,7 +78,7 @@ class Attempt:
 
     def _factor(self) -> Decomposition:
         solver = self.plan.method.solver
-        moments, factor = summarise(self.reader, solver.summary, self.scaling)
+        moments, factor = summarise(self.reader, solver.summary, self.scaling, self.plan.precision)
         by_rows = self.plan.route.tiler.by_rows
         if self.options.keeps_summary and by_rows and len(factor.matrix) <= _LARGEST_KEPT:
             self.summary = Scatter(moments, type(factor)(factor.matrix.copy("F")))
@@ -147,7 +147,7 @@ class Attempt:
         return accuracy, components, vectors.astype(self.dtype) if self.options.scores else None
 
     def _checked(self, accuracy: Accuracy, measured: Array, components: Array, features: Features) -> Accuracy:
-        accuracy = accuracy.checked(measured, components, features, self.options.tol)
+        accuracy = accuracy.checked(measured, components, features, self.options.tol, self.precision)
         self._require(accuracy.meets(self.options.tol), accuracy)
         return accuracy
 

@@ -32,16 +32,19 @@ def _keep_on_workers(matrix: Matrix, route: Route, engine: Engine) -> Store:
 
 
 def _copy_dense(matrix: Matrix, route: Route, engine: Engine) -> Store:
-    """The whole store, whatever the subset."""
+    """It has the shape of the whole store. In memory, boxes outside the subset are left unwritten."""
     sweep = route.copy_sweep
     assert sweep is not None and route.copy is not None
     copy: Any = route.copy(sweep.grid, matrix.store.dtype)  # type: ignore[call-arg, arg-type]
     copy.create()
     with ExitStack() as on_error:
+        boxes = list(sweep.grid.boxes())
         if isinstance(copy, Scratch):
             on_error.callback(copy.remove)
             engine.check_seen([copy.folder.path])
-        engine.fold(matrix.store, sweep, list(sweep.grid.boxes()), partial(_each, copy.write), "Reading")
+        else:
+            boxes = route.tiler.touched(boxes, matrix.store)
+        engine.fold(matrix.store, sweep, boxes, partial(_each, copy.write), "Reading")
         on_error.pop_all()
     return copy
 

@@ -36,12 +36,15 @@ def settle(session: Session, matrix: Matrix, has_steps: bool) -> Settled:
     if options.missing == "raise":
         return Settled(matrix, matrix)
     count = model_size(options, n, p) if options.missing == "impute" else 0
+    if count and options.unstored == "zero":
+        matrix = session.by_rows(matrix, IMPUTING_PASSES)
+    elif matrix.tall and not matrix.sparsity:  # One read can serve the census and the fit.
+        matrix = session.by_rows(matrix, 3)
     if session.forecast:
         plan_census(session, matrix, options.missing == "drop")
-        if not count or options.unstored == "missing":
-            return Settled(matrix, with_means(matrix, np.zeros(p)) if options.missing == "mean" else matrix)
-        model = Model(np.zeros(p), np.ones(p), np.zeros((p, count)), 1)
-        return Settled(matrix, completed(session.by_rows(matrix, IMPUTING_PASSES), model, False))
+        if count and options.unstored == "zero":
+            return Settled(matrix, completed(matrix, Model(np.zeros(p), np.ones(p), np.zeros((p, count)), 1), False))
+        return Settled(matrix, with_means(matrix, np.zeros(p)) if options.missing == "mean" else matrix)
     census = take_census(session, matrix, Scaling.of(options, matrix.labels).rows, options.missing == "drop")
     if census.masked.all():
         return Settled(matrix, matrix)  # The fit says what is wrong.
@@ -59,8 +62,7 @@ def settle(session: Session, matrix: Matrix, has_steps: bool) -> Settled:
         return Settled(matrix, filled, Model.of_means(census.means))
     if options.unstored == "missing":
         return Settled(matrix, matrix, census=census)
-    model = impute(session, by_rows := session.by_rows(matrix, IMPUTING_PASSES), census)
-    return Settled(matrix, completed(by_rows, model, False), model)
+    return Settled(matrix, completed(matrix, model := impute(session, matrix, census), False), model)
 
 
 def complete_rows(matrix: Matrix, incomplete: Array, census: Census, fitting: bool = True) -> Array:

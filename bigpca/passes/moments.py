@@ -32,13 +32,25 @@ def moments_of(matrix: Matrix, engine: Engine) -> Moments:
         return summarise(reader)[0]
 
 
-def summarise(reader: Reader, summary: Any = None, scaling: Scaling = _AS_THEY_ARE) -> tuple[Moments, Any]:
-    """The moments and, if its class is given, a factor over the side that tiles span."""
+def summarise(
+    reader: Reader, summary: Any = None, scaling: Scaling = _AS_THEY_ARE, precision: str | None = None
+) -> tuple[Moments, Any]:
+    """The moments and, if its class is given, a factor over the side that tiles span.
+
+    Dense rows are multiplied in their tiles' precision, or rounded to another once they are centred.
+    """
     (n, p), sparsity = reader.matrix.shape, reader.matrix.sparsity
     label = "Moments" if summary is None else "Factoring"
     if reader.route.tiler.by_rows:
         result = reader.fold(
-            partial(summarise_rows, summary, p, most_full=sparsity.full_columns(n) if sparsity else 0, scaling=scaling),
+            partial(
+                summarise_rows,
+                summary,
+                p,
+                most_full=sparsity.full_columns(n) if sparsity else 0,
+                scaling=scaling,
+                precision=precision,
+            ),
             label,
             str(summary),
             cached=summary is None,
@@ -52,7 +64,12 @@ def summarise(reader: Reader, summary: Any = None, scaling: Scaling = _AS_THEY_A
 
 
 def summarise_rows(
-    summary: Any, width: int, tiles: Iterator[Tile], most_full: int = 0, scaling: Scaling = _AS_THEY_ARE
+    summary: Any,
+    width: int,
+    tiles: Iterator[Tile],
+    most_full: int = 0,
+    scaling: Scaling = _AS_THEY_ARE,
+    precision: str | None = None,
 ) -> Any:
     tally, first = Tally(width), next(tiles)
     weighted = ((where.start, values, scaling.of_rows(where)) for where, values in chain([first], tiles))  # type: ignore[union-attr]
@@ -62,7 +79,7 @@ def summarise_rows(
     if summary and sparse:
         factor = summary.about_means(rows, width, most_full, tally)
     else:
-        factor = _factor(summary, (values for values, _ in rows), width)
+        factor = _factor(summary, (np.asarray(values, precision) if summary else values for values, _ in rows), width)
     return tally.moments() if factor is None else Scatter(tally.moments(), factor)
 
 

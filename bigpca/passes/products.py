@@ -21,7 +21,7 @@ from bigpca.passes.sinks import Sink, Written
 from bigpca.summaries import Total
 
 _LAZY_BLOCK, _WORTH_WRITING = 2**21, 2**15  # Elements.
-_LARGE_MEAN = 4  # Standard deviations. A column that has such a mean is at least 94% full.
+_LARGE_MEAN = 16  # Standard deviations. A column that has such a mean is over 99% full.
 
 
 class Standard(Protocol):

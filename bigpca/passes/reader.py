@@ -15,7 +15,7 @@ from bigpca.passes.copying import make_copy, on_tiles
 from bigpca.passes.resuming import fold_in_rounds
 from bigpca.passes.sinks import ArraySink, Discard, Sink, Written
 from bigpca.planning import Route
-from bigpca.stores import Keeping, OnWorkers, Scratch, Stash, Store
+from bigpca.stores import OnWorkers, Scratch, Stash, Store
 from bigpca.stores.stash import Promised
 
 Summary = TypeVar("Summary")
@@ -40,7 +40,7 @@ class Reader:
     def follow(self, route: Route) -> None:
         """Use this route from now on. A copy that an earlier route made serves again."""
         self.route, store = route, self._store
-        serves = type(store) is (Keeping if route.keeps else route.copy)
+        serves = type(store) is route.copy
         if serves and isinstance(store, Stash):
             serves = store.sparsity.major != route.tiler.by_rows and store.held - store.indptr.nbytes <= route.allowance
         if serves and isinstance(store, OnWorkers):  # It delivers the slabs that it was filled with.
@@ -62,7 +62,7 @@ class Reader:
         For a checkpoint, ``operand`` is what the function was made from. A ``brief`` pass is one of many, with a
         small sum; over data that is kept, it is saved only whole.
         """
-        whole = brief and bool(self.route.copy or self.route.keeps or self.matrix.store.resident)
+        whole = brief and bool(self.route.copy or self.matrix.store.resident)
         rounds = 1 if whole else self.engine.resources.rounds
         return self._fold(function, None, label, operand, rounds, cached, brief)
 
@@ -112,7 +112,7 @@ class Reader:
     def lazy(self, function: Callable[[Iterator[Tile]], Array], width: int, dtype: Any, rows: int) -> da.Array:
         """A Dask array with a row for each observation, in blocks of about ``rows``, made from tiles on demand."""
         # It may be computed long afterwards, and should not hold the workers' memory till then.
-        self.follow(self.route._replace(keeps=0, copy=None if self.route.copy is OnWorkers else self.route.copy))
+        self.follow(self.route._replace(copy=None if self.route.copy is OnWorkers else self.route.copy))
         (store, sweep), tiler = self._filled(), self.route.tiler
         self._store = self.matrix.store  # The graph owns the copy now, and it goes when that does.
         sweep = sweep._replace(tasks=max(sweep.tasks, self.matrix.shape[0] // rows))
@@ -140,12 +140,8 @@ class Reader:
 
     def _filled(self, brief: bool = False) -> tuple[Store, Sweep]:
         source, route = self.matrix.store, self.route
-        if self._store is source and route.keeps:
-            self._store = Keeping(source, route.keeps)
-        elif self._store is source and route.copy:
+        if self._store is source and route.copy:
             self._store = make_copy(self.matrix, route, self.engine)
-        if isinstance(self._store, Keeping):
-            self._store.expect(route.sweep.grid)
         if isinstance(self._store, OnWorkers):
             grid = self._store.grid
             return self._store, route.sweep._replace(grid=grid, tasks=grid.n_boxes, light=brief and route.sweep.light)

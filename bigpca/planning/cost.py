@@ -12,14 +12,13 @@ from bigpca.engine import Resources
 from bigpca.matrix import Matrix
 from bigpca.planning.route import Route
 
-_READ_BYTE = 0.8e-9  # Decompressing.
-_TILE_ELEMENT, _CACHED_ELEMENT = 0.8e-9, 0.35e-9  # Copying and centring, in a long tile and in one that stays in cache.
+_TILE_ELEMENT, _CACHED_ELEMENT = 0.8e-9, 0.25e-9  # Copying and centring, in a long tile and in one that stays in cache.
 _MULTIPLY = 1 / 55e9  # And adding, in float32, in BLAS.
 _SPARSE_PAIR = 0.3e-9  # For the square of a line's entries, while the cross product is in cache.
 _SPARSE_PANEL = 1.3e-9  # One entry through a cache line of vectors, and back.
 _SPARSE_TURN = 20e-9
 _EIGH_CUBE = 2.7e-11
-_PASS, _CLUSTER_PASS = 0.004, 0.03  # Scheduling.
+_PASS, _CLUSTER_PASS = 0.0015, 0.03  # Scheduling.
 _BLOCKS = (16, 32, 48, 64, 96, 128)
 
 
@@ -36,10 +35,11 @@ def krylov_block(
 ) -> tuple[int, int, float]:
     """The best block, with the passes and the seconds that it should take. Wide blocks save passes, not products."""
     lanes, size, entries = _lanes(resources, route), route.tiler.across.size, _entries(matrix)
-    reading = 0.0 if route.copy or route.keeps else _reading(matrix)
+    reading = 0.0 if route.copy else _reading(matrix)
 
     def estimate(block: int) -> tuple[float, int, int]:
-        passes = math.ceil(5 + (1.6 * count + 30) / block)
+        # The more components, the likelier that the last lie in noise, where they part slowly.
+        passes = round(3.5 + (20 + 1.6 * count + count**2 / 80) / block)
         if entries:
             work = entries * _SPARSE_PANEL * (0.2 + block * np.dtype(precision).itemsize / 64)
         else:
@@ -70,7 +70,7 @@ def _lanes(resources: Resources, route: Route) -> int:
 
 
 def _reading(matrix: Matrix) -> float:
-    return 0 if matrix.store.resident else matrix.store.nbytes * _READ_BYTE
+    return 0 if matrix.store.resident else matrix.store.nbytes * matrix.store.pace
 
 
 def _preparing(matrix: Matrix, route: Route) -> float:

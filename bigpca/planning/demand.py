@@ -56,6 +56,7 @@ def of_pca(
 ) -> Demand:
     """``searched`` is the most components that the solver may turn out to need, where ``count`` is not yet known."""
     (n, p), size, single = matrix.shape, matrix.shape[by_rows], method.precision == "float32"
+    exact = np.can_cast(matrix.store.dtype, method.precision)  # Or tiles are rounded only once they are centred.
     cells, gathered = _cells(matrix), _copies_gathered(resources)
     components = 8 * count * (p + (cells if cells > p else 0))
     if by_rows:  # The solver's vectors, the components, and those divided by the scale.
@@ -65,7 +66,7 @@ def of_pca(
     saving = _saving_bytes(matrix) + min(2 * components, 4 * _WRITING) if saved else 0
     return Demand(
         by_rows=by_rows,
-        precision=method.precision,
+        precision=method.precision if exact or matrix.sparsity else "float64",
         passes=2 if not by_rows or single or scores in ("memory", "store") else 1,
         summary=8 * size**2,
         accumulating=4 * size**2 if single else _full_columns_bytes(matrix) if by_rows else 0,
@@ -74,7 +75,7 @@ def of_pca(
         throughout=_STATISTICS * p + _MAPS * cells + (0 if by_rows else _MOMENTS * p * (gathered - 1)),
         outputs=outputs,
         serial=max(method.solver.workspace(size, searched), outputs + saving),
-        tile_copies=method.solver.tile_copies,
+        tile_copies=method.solver.tile_copies or int(not (exact or matrix.sparsity)),
         form="dense" if method.solver.tile_copies else "sparse" if by_rows else "mixed",
     )
 
@@ -86,7 +87,7 @@ def iterating(demand: Demand, matrix: Matrix, iteration: Iteration) -> Demand:
     return demand._replace(
         passes=2 + iteration.passes,
         summary=block,
-        tile_copies=int(demand.precision == "float32"),  # The last pass multiplies in float64.
+        tile_copies=demand.tile_copies or int(demand.precision == "float32"),  # The last pass multiplies in float64.
         accumulating=block + _STATISTICS * size,
         per_entry=demand.per_entry + 2 * 8 * iteration.widest,
         iterating=8 * capacity * (size + 6 * capacity) + 5 * block,

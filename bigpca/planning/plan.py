@@ -62,7 +62,7 @@ class Plan:
             Stash: "kept in compact form",
             OnWorkers: "kept on the workers",
         }
-        copy = copies.get(Kept if self.route.keeps else self.route.copy)  # type: ignore[arg-type]
+        copy = copies.get(self.route.copy)  # type: ignore[arg-type]
         if self.route.copy is Stash:
             overflow = (
                 f", in up to {size_text(self.route.allowance)} of memory and then" if self.route.allowance else ""

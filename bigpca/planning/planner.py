@@ -20,8 +20,8 @@ from bigpca.solvers import GRAM_32, KRYLOV_32, METHODS, Iteration, Method
 
 _WORTH_FLOAT32 = 2e9  # Multiplications; fewer take some tens of milliseconds in float64.
 # A factor gives the components to rounding, and in a known time, so iterating must promise a clear gain.
-_CLEAR_RATIO, _CLEAR_SECONDS = 1.25, 0.1
-_QUICK_ANYWAY = 0.35
+_CLEAR_RATIO, _CLEAR_SECONDS = 1.1, 0.01
+_QUICK_ANYWAY = 0.03
 _SHORT_VECTOR = 60_000  # Longer ones leave the cache, and take longer to keep orthogonal.
 FIRST_GUESS = 16  # At the components for a share of the variance.
 
@@ -74,13 +74,13 @@ class Planner:
         scores, passes, route, seconds, iteration = self._layout(method, count)
         if iteration and self.options.solver == "auto" and self._factoring_seconds is not None:
             break_even = int(self._factoring_seconds / seconds * iteration.passes)
-            iteration = iteration._replace(break_even=break_even, patience=max(2 * iteration.passes, break_even))
+            iteration = iteration._replace(break_even=break_even, patience=max(iteration.passes + 4, break_even))
         return Plan(
             self.matrix.shape,
             method.solver.name,
             method.precision,
             self._reason(method, iteration),
-            1 if route.copy or route.keeps else passes,
+            1 if route.copy else passes,
             route.peak,
             self.resources.memory,
             scores,
@@ -109,7 +109,12 @@ class Planner:
         single = np.can_cast(matrix.store.dtype, np.float32)
         # float32 is checked by a second pass, which must be due anyway or be cheap beside the products.
         checked = self.options.scores or not matrix.tall or short >= 500
-        worthwhile = {GRAM_32: single and checked and not matrix.sparsity, KRYLOV_32: bool(self._sides(KRYLOV_32))}
+        # Wider values are centred before they are rounded, and their variances then measured in float64.
+        leading = matrix.tall and self.options.scores and 4 * self._count(KRYLOV_32) <= short and short >= 64
+        worthwhile = {
+            GRAM_32: (checked if single else leading) and not matrix.sparsity,
+            KRYLOV_32: bool(self._sides(KRYLOV_32)),
+        }
         return [method for method in METHODS if method not in worthwhile or (large and worthwhile[method])]
 
     @cached_property
@@ -150,15 +155,16 @@ class Planner:
         They span the shorter side, unless an iteration can afford the other and so avoid turning the data.
         """
         matrix = self.matrix
-        if not method.iterates or not (matrix.sparsity or matrix.store.continuous):
+        if not method.iterates:
             return [matrix.tall]
         stored = not (matrix.sparsity and matrix.sparsity.major)
         affords = stored != matrix.tall and matrix.shape[stored] <= max(2 * min(matrix.shape), _SHORT_VECTOR)
+        affords = affords and bool(matrix.sparsity or matrix.store.continuous)
         sides = [stored, matrix.tall] if affords else [matrix.tall]
         if method is not KRYLOV_32 or np.can_cast(matrix.store.dtype, np.float32):
             return sides
-        # The scores of sparse rows come from a pass of their own, which can be in float64.
-        return [True] if matrix.sparsity and sides[0] else []
+        # The scores of rows come from a pass of their own, which can be in float64.
+        return [True] if sides[0] else []
 
     def _layout(self, method: Method, count: int | None = None) -> _Layout:
         matrix, options, short = self.matrix, self.options, min(self.matrix.shape)

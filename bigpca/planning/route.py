@@ -31,7 +31,6 @@ class Route(NamedTuple):
     copy: Copy
     copy_sweep: Sweep | None
     peak: int
-    keeps: int = 0  # Without a copy beforehand, the first pass keeps what it reads for so many later ones.
     allowance: int = 0  # The part of the peak that a copy in memory may take.
     turns: bool = False  # A stash has its lines along the other side.
 

@@ -17,6 +17,8 @@ Choice = TypeVar("Choice")
 Outcome = TypeVar("Outcome")
 
 _SHRINKS = (1, 2, 4, 16, 64)
+# Seconds to keep a byte. The system has more than a little memory at hand only at the price of fetching it.
+_KEEPING, _KEEPING_MUCH, _MUCH = 0.3e-9, 1e-9, 512 * MB
 
 
 def find_route(matrix: Matrix, demand: Demand, resources: Resources) -> Route:
@@ -74,16 +76,12 @@ def _routes(matrix: Matrix, demand: Demand, resources: Resources) -> Iterator[Ro
         for threads, shrink in product(counts, _SHRINKS):
             yield from sparse_routes(matrix, demand, resources._replace(threads=threads), shrink)
         return
-    keeps = _worth_keeping(store, demand, resources) and not _copies_first(store, demand)
     for on_disk in (False, True):
         for threads in counts:
             using = resources._replace(threads=threads)
             for copy in [Scratch] if on_disk else _in_memory(matrix, demand, using):
                 for shrink in _SHRINKS:
                     route = make_route(matrix, demand, using, copy, shrink)
-                    if keeps and copy is None:
-                        later = max(1, demand.passes - 1)
-                        yield route._replace(keeps=later, peak=route.peak + store.nbytes, allowance=store.nbytes)
                     yield from kept_on_workers(route, matrix, demand, resources)
                     yield route
 
@@ -98,19 +96,16 @@ def _in_memory(matrix: Matrix, demand: Demand, resources: Resources) -> list[typ
     crosswise = store.grid.joined(across).n_boxes < min(resources.threads, store.grid.n_boxes)
     # A run that resumes would have to make the whole copy again.
     resumes = resources.rounds > 1 and demand.passes < MANY_PASSES
-    first = crosswise or (_copies_first(store, demand) and _worth_keeping(store, demand, resources) and not resumes)
-    return [Kept, None] if first else [None, Kept]
+    return [Kept, None] if crosswise or (_worth_keeping(store, demand) and not resumes) else [None, Kept]
 
 
-def _worth_keeping(store: Store, demand: Demand, resources: Resources) -> bool:
+def _worth_keeping(store: Store, demand: Demand) -> bool:
     """Small data is kept even for one pass, in case a more accurate method has to follow."""
-    possible = resources.shared and store.keepable and not store.resident and store.nbytes <= demand.most_kept
-    return possible and (demand.passes > 1 or (store.nbytes < 64 * MB and not demand.serves))
-
-
-def _copies_first(store: Store, demand: Demand) -> bool:
-    """Blocks cannot be kept on the way if Dask makes them outside our tasks, or if others will cut them anew."""
-    return bool(store.dask_arrays) or store.continuous or demand.serves
+    if not store.keepable or store.resident:
+        return False
+    if store.nbytes < 64 * MB and not demand.serves:
+        return True
+    return (demand.passes - 1) * store.pace > (_KEEPING if store.nbytes < _MUCH else _KEEPING_MUCH)
 
 
 def _work(store: Store) -> int:

@@ -14,6 +14,7 @@ import xarray as xr
 
 from bigpca.errors import BigPCAError, listing
 from bigpca.libraries import zarr
+from bigpca.matrix.view import is_packed_text
 from bigpca.outputs import replacing
 from bigpca.paths import (
     PathLike,
@@ -106,27 +107,32 @@ class ResultWriter:
     """Fills the folder of a new result."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._streamed = folder, False
+        self.folder, self._streamed = folder, list[str]()
         self._store = zarr_location(folder, writable=True)
 
     def scores(self, observation_dim: str, shape: tuple[int, int], dtype: Any) -> Any:
         """An empty array for scores to stream to. They are not compressed: floats hardly shrink."""
-        self._streamed = True
-        return zarr.open_group(self._store, mode="w", zarr_format=3).create_array(
-            "scores",
-            shape=shape,
-            dtype=dtype,
-            chunks=(_chunk_rows(shape, dtype), shape[1]),
-            compressors=None,
-            fill_value=float("nan"),
-            dimension_names=(observation_dim, "component"),
-            config={"write_empty_chunks": True},
-        )
+        layout = {"chunks": (_chunk_rows(shape, dtype), shape[1]), "compressors": None, "fill_value": float("nan")}
+        return self._stream("scores", (observation_dim, "component"), shape=shape, dtype=dtype, **layout)
+
+    def _stream(self, name: str, dims: tuple[str, ...], **layout: Any) -> Any:
+        self._streamed.append(name)
+        group = zarr.open_group(self._store, mode="a", zarr_format=3)
+        return group.create_array(name, dimension_names=dims, config={"write_empty_chunks": True}, **layout)
+
+    def _stream_names(self, result: xr.Dataset) -> xr.Dataset:
+        """xarray would turn all of them into objects at once. Gives the result without them."""
+        for dim, index in result.indexes.items():
+            if is_packed_text(result, dim) and len(index) > _LABEL_CHUNK and not (index.hasnans or result[dim].attrs):
+                array = self._stream(str(dim), (str(dim),), shape=index.shape, dtype=str, chunks=(_LABEL_CHUNK,))
+                for start in range(0, len(index), step := 4 * _LABEL_CHUNK):
+                    array[start : start + step] = index[start : start + step].to_numpy()
+        return result.drop_vars(self._streamed, errors="ignore")
 
     def write(self, result: xr.Dataset) -> None:
         """Write all but the scores that were streamed."""
         try:
-            self._write(encoding.encode(result, streamed=["scores"] if self._streamed else []))
+            self._write(encoding.encode(self._stream_names(result), self._streamed))
         except BigPCAError:
             raise
         except (TypeError, ValueError, OverflowError) as error:
@@ -150,7 +156,7 @@ class ResultWriter:
             plain.to_zarr(
                 self._store, mode="a", zarr_format=3, consolidated=False, write_empty_chunks=True, encoding=chunks
             )
-            if self._streamed or "scores" in plain:
+            if "scores" in (*self._streamed, *plain):
                 zarr.open_array(self._store, path="scores", mode="r+").attrs[IDENTITY] = uuid.uuid4().hex
             zarr.consolidate_metadata(self._store)
         check_written(self.folder)

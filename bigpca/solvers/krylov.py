@@ -149,9 +149,11 @@ class _Search:
         """
         room = min(len(rest), rest.shape[1] - len(basis))
         if room == len(rest):
-            block, triangle = scipy.linalg.qr(rest.T, mode="economic", check_finite=False)
-            if np.linalg.svdvals(triangle)[-1] > 1e-3 * scale:
-                return block.T, triangle
+            overlaps = rest @ rest.T
+            if np.linalg.eigvalsh(overlaps)[0] > 1e-6 * max(scale**2, overlaps.trace()):
+                # So far from singular, Cholesky twice is as exact as Householder, and several times as quick.
+                block = np.linalg.inv(first := np.linalg.cholesky(overlaps)) @ rest
+                return np.linalg.inv(second := np.linalg.cholesky(block @ block.T)) @ block, (first @ second).T
         # Where the search has run out of directions, random ones carry it on.
         block = self.rng.standard_normal((room, rest.shape[1]))
         if room == len(rest) and scale:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -21,7 +22,8 @@ from bigpca.stores import Compressed, Store
 OpenArray = Callable[[Any, bool], Store]
 
 _FORMS = {"csr_matrix": 0, "csc_matrix": 1}
-_NAME_BYTES, _CELL_BYTES = 200, 16
+_USUAL_NAME, _CELL_BYTES = "AAACCTGAGAAACCAT", 16
+_NAMES_AT_ONCE = 2**16
 
 
 def holds_anndata(group: Any, request: Request) -> bool:
@@ -76,13 +78,14 @@ def from_group(group: Any, request: Request, holder: object, open_array: OpenArr
     )
     sides = [group["obs"], *([] if path.startswith("obsm/") else [group["raw/var" if path == "raw/X" else "var"]])]
     needed = sum(
-        n * (_NAME_BYTES + _CELL_BYTES * len(side.attrs.get("column-order", ())))
+        n
+        * (2 * pd.Index([_USUAL_NAME]).memory_usage(deep=True) + _CELL_BYTES * len(side.attrs.get("column-order", ())))
         for n, side in zip(store.shape, sides, strict=False)
     )
     request.check_room(needed, f"Holding obs and var of {holder}", "store the matrix with fewer annotations")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about older layouts, which it reads well.
-        frames = [read(side) for side in sides]
+        frames = [_read_frame(side, read) for side in sides]
     return replace(labelled(Source(store), holder, *frames), library=2 * FILE_LIBRARY)
 
 
@@ -113,7 +116,7 @@ def labelled(source: Source, holder: object, *frames: pd.DataFrame) -> Source:
             raise BigPCAError(
                 f"{holder} has {len(frame):,} names for a side of length {length:,}. Copy or write it again."
             )
-        coords.coords[dim] = dim, frame.index.to_numpy()
+        coords = coords.assign_coords(_names(dim, frame.index))
     for dim, frame in zip(source.dims, frames, strict=False):
         columns: dict[str, Any] = {}
         for name, column in frame.items():
@@ -121,6 +124,26 @@ def labelled(source: Source, holder: object, *frames: pd.DataFrame) -> Source:
             columns[name + "_" * (name in columns)] = as_variable(dim, column)
         coords = coords.assign_coords(columns)
     return replace(source, coords=coords)
+
+
+def _names(dim: str, index: pd.Index) -> Any:
+    """From pandas 3, text takes a quarter of the memory in an index that it would as objects."""
+    if isinstance(index.dtype, pd.StringDtype) and index.dtype.na_value is np.nan:
+        return xr.Coordinates.from_xindex(xr.indexes.PandasIndex(index.rename(dim), dim, np.dtype(object)))
+    return {dim: (dim, index.to_numpy())}
+
+
+def _read_frame(group: Any, read: Callable[[Any], Any]) -> pd.DataFrame:
+    """anndata would hold a long list of names several times over, as objects."""
+    names = group[group.attrs["_index"]] if group.attrs.get("encoding-version") == "0.2.0" else None
+    if names is not None and names.attrs.get("encoding-type") == "nullable-string-array":
+        names = None if names["mask"][:].any() else names["values"]
+    if names is None or names.attrs.get("encoding-type") != "string-array" or names.shape[0] <= _NAMES_AT_ONCE:
+        return read(group)
+    step, text = max(_NAMES_AT_ONCE, *(names.chunks or [0])), names.asstr() if hasattr(names, "asstr") else names
+    first, *others = (pd.Index(text[start : start + step].astype(object)) for start in range(0, names.shape[0], step))
+    columns = {name: read(group[name]) for name in group.attrs["column-order"]}
+    return pd.DataFrame(columns, first.append(others), copy=False)
 
 
 def _choose(request: Request, holder: object, x: bool, raw: bool, layers: list[str], obsm: list[str]) -> str:

@@ -21,6 +21,7 @@ from bigpca.sources.conventions import decoded
 from bigpca.sources.downloads import open_downloaded
 from bigpca.sources.request import FILE_LIBRARY, Request
 from bigpca.stores import Box, Grid, Indexed, Store, extent
+from bigpca.stores.base import RAW_PACE
 from bigpca.stores.grid import within
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".h5ad")
@@ -124,7 +125,7 @@ def _store(path: Path, dataset: Any, gapless: bool = False) -> Store:
     values = _Dataset(path, dataset)
     cache = (_CACHE if dataset.chunks and not values.inflate else 0) + _CACHE * is_remote(path)
     store = Indexed(values, dataset.chunks, f"{path}:{dataset.name}", cache)
-    store.quick = not is_remote(path)
+    store.pace = store.pace if dataset.compression or is_remote(path) else RAW_PACE
     return store
 
 

@@ -11,6 +11,7 @@ from bigpca.matrix import Source
 from bigpca.sources import labelled
 from bigpca.sources.conventions import decode_labels, decoded
 from bigpca.sources.request import FILE_LIBRARY, Request
+from bigpca.stores.base import RAW_PACE
 
 SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 
@@ -38,7 +39,7 @@ def open_path(path: Path, request: Request) -> Source:
             "_FillValue", netcdf.default_fillvals[stored.dtype.str[1:]] if stored.dtype.itemsize > 1 else None
         )
     store = labelled.store_behind(stored, str(path))
-    store.quick = True
+    store.pace = store.pace if stored.encoding.get("chunksizes") else RAW_PACE
     return replace(labelled.from_dataset(dataset, chosen, decoded(store, attrs)), library=FILE_LIBRARY)
 
 

@@ -50,6 +50,7 @@ def open_path(path: Path, request: Request) -> Source:
 
 
 class _Genotypes(Store):
+    pace = 0.25e-9
     keepable = False  # Unpacking is quicker than touching sixteen times the memory.
 
     def __init__(self, path: Path, shape: tuple[int, int]) -> None:

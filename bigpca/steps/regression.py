@@ -94,7 +94,8 @@ class RegressOut(Step):
         return Fitted({"terms": terms[len(self.keep) :]}, {"coefficients": coefficients[removed]})
 
     def apply(self, block: Block, fitted: Mapping[str, Any]) -> Array:
-        return block.values - _design(fitted["terms"], block.annotations) @ fitted["coefficients"]
+        effects = np.dot(_design(fitted["terms"], block.annotations), fitted["coefficients"])
+        return np.subtract(block.values, effects, out=effects)
 
     def _term(self, name: str, column: Any) -> Term:
         if isinstance(column, pd.Categorical) or name in self.categorical:

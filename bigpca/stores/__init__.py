@@ -3,7 +3,7 @@
 from bigpca.stores.base import Slab, Sparsity, Store, Streamed
 from bigpca.stores.compressed import Compressed
 from bigpca.stores.computed import Computed, ComputedSparse
-from bigpca.stores.copies import Keeping, Kept, Scratch
+from bigpca.stores.copies import Kept, Scratch
 from bigpca.stores.grid import Box, Grid, extent
 from bigpca.stores.indexed import Indexed
 from bigpca.stores.memory import InMemory, Masked
@@ -21,7 +21,6 @@ __all__ = [
     "Grid",
     "InMemory",
     "Indexed",
-    "Keeping",
     "Kept",
     "Masked",
     "OnWorkers",

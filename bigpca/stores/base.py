@@ -12,6 +12,8 @@ from bigpca.blocks import Array
 from bigpca.errors import BigPCAError
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
 
+RAW_PACE = 0.15e-9  # That of a local file without compression.
+
 
 class Slab(NamedTuple):
     """Values read from a box. They may be the user's own array, or be reused for the next slab: never write to them."""
@@ -56,7 +58,7 @@ class Store(ABC):
     grid: Grid
     dtype: np.dtype[Any]
     resident = False  # Already in memory, so that reading is free and a copy gains nothing.
-    quick = False  # A local file, which may be read again sooner than it is kept.
+    pace = 1.5e-9  # Rough seconds for one core to read a byte.
     continuous = False  # It streams any run of neighbouring boxes as one.
     keepable = True  # A copy in memory would not be a dense image of sparse data.
     held = 0  # Bytes of its own that it keeps in memory.

@@ -38,7 +38,7 @@ class Compressed(Store):
         self.indptr, self.width = self._pointers(np.ascontiguousarray(indptr), shape[major]), shape[1 - major]
         if max(shape) > MOST_WIDTH:
             raise BigPCAError(f"{name} has shape {shape}, and a sparse side is limited to {MOST_WIDTH:,}. Split it.")
-        self.dtype, self.resident, self.quick = data.dtype, data.resident, data.quick
+        self.dtype, self.resident, self.pace = data.dtype, data.resident, data.pace
         self.backing = (*indices.backing, *data.backing)
         self.sparsity = Sparsity(major, int(self.indptr[-1]), self._longest())
         self.held = 0 if self.resident and not trusted else self.indptr.nbytes

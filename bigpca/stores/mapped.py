@@ -22,7 +22,7 @@ class Mapped(Store):
             "grid",
             "dtype",
             "resident",
-            "quick",
+            "pace",
             "continuous",
             "keepable",
             "sparsity",

@@ -8,7 +8,7 @@ import numpy as np
 
 from bigpca.blocks import Array
 from bigpca.paths import is_remote
-from bigpca.stores.base import Store, reporting
+from bigpca.stores.base import RAW_PACE, Store, reporting
 from bigpca.stores.folders import Folder
 from bigpca.stores.grid import Box, Grid, Shape
 from bigpca.stores.memory import InMemory
@@ -47,7 +47,7 @@ class RawFile(Store):
     folder: Folder | None = None  # A temporary one, which goes when this store does.
 
     def __init__(self, path: Path, offset: int, shape: Shape, dtype: np.dtype[Any], fortran: bool) -> None:
-        self.path, self.offset, self.quick = path, offset, not is_remote(path)
+        self.path, self.offset, self.pace = path, offset, Store.pace if is_remote(path) else RAW_PACE
         self.grid, self.dtype, self.fortran = Grid.regular(shape), dtype, fortran
 
     def read(self, box: Box) -> Array:

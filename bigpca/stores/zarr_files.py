@@ -6,7 +6,6 @@ pages takes as long as decoding. Layouts that cannot be streamed are left to it.
 
 from __future__ import annotations
 
-import gzip
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,12 +15,13 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import zstandard
+from isal import igzip
 
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError
 from bigpca.libraries import numcodecs, zarr
 from bigpca.paths import is_remote
-from bigpca.stores.base import Slab, reporting, retained
+from bigpca.stores.base import RAW_PACE, Slab, reporting, retained
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
 from bigpca.stores.raw import read_exactly
 from bigpca.stores.zarr_chunks import LEFT_OUT, ZarrChunks, ZarrIndexed, local_names, sharding
@@ -42,13 +42,14 @@ def _blosc(file: BinaryIO) -> Any:
 class _Codec(NamedTuple):
     open: Callable[[BinaryIO], Any]
     footprint: Callable[[int], int]  # Bytes held while a chunk of so many bytes is open.
+    pace: float
 
 
 _CODECS = {
-    "": _Codec(lambda file: file, lambda size: 0),
-    "zstd": _Codec(_zstd, lambda size: min(size, 2**23) + 2**19),  # The window of levels up to 19.
-    "gzip": _Codec(lambda file: gzip.GzipFile(fileobj=file), lambda size: min(size, 2**23)),
-    "blosc": _Codec(_blosc, lambda size: 2 * size + retained(size)),  # Both are allocated anew for each chunk.
+    "": _Codec(lambda file: file, lambda size: 0, RAW_PACE),
+    "zstd": _Codec(_zstd, lambda size: min(size, 2**23) + 2**19, 0.8e-9),  # The window of levels up to 19.
+    "gzip": _Codec(lambda file: igzip.GzipFile(fileobj=file), lambda size: min(size, 2**23), 2e-9),
+    "blosc": _Codec(_blosc, lambda size: 2 * size + retained(size), 0.4e-9),  # Both are allocated anew for each chunk.
 }
 
 
@@ -109,11 +110,10 @@ def _part(file: BinaryIO, start: int, length: int) -> bytes:
 class ChunkFiles(ZarrChunks):
     """A Zarr array in a local folder, with one file for each chunk or shard."""
 
-    quick = True
-
     def __init__(self, array: zarr.Array[Any], folder: Path, compressor: str, byte_order: Any, gapless: bool) -> None:
         super().__init__(array, str(folder), gapless)
         self.folder, self.compressor, self.chunk = folder, compressor, array.chunks
+        self.pace = _CODECS[compressor].pace
         self.grid, self.dtype = Grid.regular(array.shape, array.chunks), array.dtype.newbyteorder(byte_order)
 
     def file_names(self) -> set[str]:
@@ -190,10 +190,13 @@ class ChunkFiles(ZarrChunks):
 
         with ExitStack() as stack:
             with reading():
-                file = stack.enter_context(path.open("rb")) if (path := self.folder / name).exists() else None
+                try:
+                    file = stack.enter_context(open(f"{self.folder}/{name}", "rb", buffering=0))  # noqa: PTH123
+                except (FileNotFoundError, NotADirectoryError):
+                    file = None
+                    self.folder.stat()  # Zarr omits chunks that hold only the fill value; a lost store is an error.
                 stored = self._in_shard(file, place) if file and self.sharding else file
                 stream = None if stored is None else stack.enter_context(codec.open(stored))
-                self.folder.stat()  # Zarr omits chunks that hold only the fill value; a lost store is an error.
                 if stored is None:
                     self.check_omitted(file_key, self.grid.box(key), has_file=file is not None)
             if stream is None:
@@ -201,7 +204,7 @@ class ChunkFiles(ZarrChunks):
                 return
             yield fill
             with reading():  # Reading to the end checks the length, and the checksum if there is one.
-                while stream.read(2**20):
+                while stream.read(2**16):
                     pass
                 if stream.tell() != self.size_of(self.chunk):
                     raise EOFError(f"it holds {stream.tell():,} bytes of values, not {self.size_of(self.chunk):,}")
