@@ -197,13 +197,15 @@ def make_plan(data: Any, options: Options) -> Plan:
         plan = planner.first(planner.methods())
         if unknown:
             scores, route = plan_unknown(session, matrix)
-            plan = replace(plan, scores=scores, route=route, peak=route.peak, reason="after the last round of imputing")
+            plan = replace(
+                plan, scores=scores, route=route, usage=route.peak, reason="after the last round of imputing"
+            )
     counts_gaps = options.missing != "raise"
     reads = counts_gaps + prepared.reads + (0 if prepared.copied else plan.reads)
     return replace(
         plan,
         reads=reads if settled.given.store is matrix.store else 1,
-        peak=max(plan.peak, session.peak),
+        usage=plan.usage.or_else(session.peak),
         steps=(*([_GAPS[options.missing]] if counts_gaps else []), *map(str, steps)),
         input_shape=matrix.shape,
         matrix_bytes=matrix.store.nbytes,

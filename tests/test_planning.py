@@ -47,7 +47,7 @@ def test_data_that_fits_is_read_once_even_to_escalate(scheduler, shape):
 def test_data_that_does_not_fit_is_read_as_planned(scores, passes, rng):
     data, reads = counting(x := rng.normal(size=(100_000, 50)), (2000, 50))
     plan = bigpca.plan(data, 2, memory="30MB", scores=scores)
-    assert plan.peak <= 30e6
+    assert plan.peak <= plan.bound <= 30e6
     assert_pca(bigpca.pca(data, 2, memory="30MB", scores=scores), x)
     assert len(reads) == 50 * passes == 50 * plan.reads
 

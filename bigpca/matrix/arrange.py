@@ -85,6 +85,7 @@ def arrange(source: Source, axis: int, observations: Any = None, features: Any =
         _labels(source, axis, others),
         source.paths,
         source.held + source.library,
+        spare=source.library,
     )
     return whole.narrowed(*(None if mask is None else mask.ravel() for mask in masks.values()))
 

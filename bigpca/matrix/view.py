@@ -164,12 +164,13 @@ class Matrix:
     paths: tuple[Path, ...] = ()
     held: int = 0
     given_dtype: np.dtype[Any] | None = None  # Where the store is not the one that the user gave.
+    spare: int = 0  # The part of ``held`` that is allowed for, but not expected.
 
     @classmethod
     def of_rows(cls, store: Store, labels: Labels, like: "Matrix") -> Self:
         """A whole store of observations by features, which was made from another matrix."""
         sides = Side((0,), store.shape[:1]), Side((1,), store.shape[1:])
-        return cls(store, *sides, labels, like.paths, like.held, like.input_dtype)
+        return cls(store, *sides, labels, like.paths, like.held, like.input_dtype, like.spare)
 
     @property
     def input_dtype(self) -> np.dtype[Any]:

@@ -59,11 +59,11 @@ def _stash(matrix: Matrix, route: Route, engine: Engine) -> Store:
     packed = entries * (index_dtype(matrix.shape[1 - major]).itemsize + float_dtype(dtype).itemsize)
     unsorted = entries * entry_dtype(dtype).itemsize if route.turns else 0
     # The strips are read once and the stash many times, so they go to disk first.
-    shared_out = route.allowance * unsorted // max(1, unsorted + packed)
-    for_strips = max(0, min(shared_out, route.allowance - packed))
+    shared_out = route.kept.bound * unsorted // max(1, unsorted + packed)
+    for_strips = max(0, min(shared_out, route.kept.bound - packed))
 
     with ExitStack() as on_error, ExitStack() as afterwards:
-        on_error.callback((shelf := Shelf(route.allowance - for_strips, packed)).remove)
+        on_error.callback((shelf := Shelf(route.kept.bound - for_strips, packed)).remove)
         engine.check_seen([shelf.folder.path] if shelf.folder else [])
         if route.turns:
             afterwards.callback((strips := Shelf(for_strips, unsorted)).remove)

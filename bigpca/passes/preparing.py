@@ -78,7 +78,7 @@ def _can_start(session: Session, matrix: Matrix, steps: Sequence[Step]) -> bool:
 def _spare(forecast: Session, matrix: Matrix, steps: Sequence[Step]) -> int:
     planner = Planner(_prepare(forecast, matrix, steps, 0).matrix, forecast.options, forecast.engine.resources)
     plan = planner.first(planner.methods())
-    return plan.memory - max(forecast.peak, plan.peak - plan.route.allowance)
+    return plan.memory - max(forecast.peak.bound, plan.bound - plan.route.kept.bound)
 
 
 def _whole_need(session: Session, matrix: Matrix, steps: Sequence[Step], error: BudgetError) -> BudgetError:

@@ -42,7 +42,9 @@ class Reader:
         self.route, store = route, self._store
         serves = type(store) is route.copy
         if serves and isinstance(store, Stash):
-            serves = store.sparsity.major != route.tiler.by_rows and store.held - store.indptr.nbytes <= route.allowance
+            serves = (
+                store.sparsity.major != route.tiler.by_rows and store.held - store.indptr.nbytes <= route.kept.bound
+            )
         if serves and isinstance(store, OnWorkers):  # It delivers the slabs that it was filled with.
             serves = route.tiler.along.axes == (store.axis,) and route.sweep.slab_size == self._slab_size
         self._slab_size = route.sweep.slab_size
@@ -134,9 +136,10 @@ class Reader:
             store = Promised(matrix.store, matrix.shape, 0, int(sparsity.entries * sparsity.share))
         else:
             store = route.copy(route.copy_sweep.grid, matrix.store.dtype)  # type: ignore[call-arg, arg-type]
-        held = matrix.held + (store.held if isinstance(store, Stash) else route.allowance + store.held)
+        held = matrix.held + (store.held if isinstance(store, Stash) else route.kept.bound + store.held)
+        spare = matrix.spare + forecast * (route.kept.bound - route.kept.likely)
         observations, features, *_ = route.tiler
-        return Matrix(store, observations, features, matrix.labels, matrix.paths, held, matrix.input_dtype)
+        return Matrix(store, observations, features, matrix.labels, matrix.paths, held, matrix.input_dtype, spare)
 
     def _filled(self, brief: bool = False) -> tuple[Store, Sweep]:
         source, route = self.matrix.store, self.route

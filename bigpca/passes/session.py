@@ -11,6 +11,7 @@ from bigpca.options import Options
 from bigpca.passes.reader import Reader
 from bigpca.planning import Route, find_route, of_reading, of_step
 from bigpca.planning.demand import Demand
+from bigpca.planning.usage import Usage
 
 _ROUNDS = 20  # A killed pass loses at most one of these.
 
@@ -24,7 +25,7 @@ class Session:
     def __init__(self, options: Options, forecast: bool = False, engine: Engine | None = None) -> None:
         self._copies = ExitStack()
         self.doubts: set[str] = set()
-        self.options, self.forecast, self.peak = options, forecast, 0
+        self.options, self.forecast, self.peak = options, forecast, Usage()
         self.observation_grid: Any = None  # Where several dimensions of observations were stacked, their coordinates.
         self.tokens: list[str] = []  # What identifies each input, for a checkpoint.
         self.engine = engine or self.engine_for(find_resources(options.budget))
@@ -73,5 +74,5 @@ class Session:
 
     def _route(self, matrix: Matrix, demand: Demand) -> Route:
         route = find_route(matrix, demand, self.engine.resources)
-        self.peak = max(self.peak, route.peak)
+        self.peak = self.peak.or_else(route.peak)
         return route

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from bigpca.errors import counted, size_text
 from bigpca.planning.demand import Scores
 from bigpca.planning.route import Route
+from bigpca.planning.usage import Usage
 from bigpca.solvers import Iteration, Method
 from bigpca.stores import Kept, OnWorkers, Scratch, Stash
 
@@ -28,8 +29,8 @@ class Plan:
         How many times the steps and that method read the data. For Krylov, it is an estimate.
     steps
         The preprocessing, spelled out. Until that is fitted, ``shape`` is as if filters kept everything.
-    peak, memory
-        The most bytes that it adds to a process, and the budget.
+    peak, bound, memory
+        The bytes that it is expected to add to a process, the most that it can add, and the budget.
     scores
         Where the scores go: ``"memory"``, ``"store"``, ``"lazy"`` or ``"none"``.
     """
@@ -39,7 +40,7 @@ class Plan:
     precision: str
     reason: str
     reads: int
-    peak: int
+    usage: Usage = field(repr=False)
     memory: int
     scores: Scores
     method: Method = field(repr=False)
@@ -50,6 +51,14 @@ class Plan:
     sparse: bool = field(default=False, repr=False)
     steps: tuple[str, ...] = ()
     input_shape: tuple[int, int] | None = field(default=None, repr=False)
+
+    @property
+    def peak(self) -> int:
+        return self.usage.likely
+
+    @property
+    def bound(self) -> int:
+        return self.usage.bound
 
     @property
     def n_tiles(self) -> int:
@@ -65,19 +74,20 @@ class Plan:
         copy = copies.get(self.route.copy)  # type: ignore[arg-type]
         if self.route.copy is Stash:
             overflow = (
-                f", in up to {size_text(self.route.allowance)} of memory and then" if self.route.allowance else ""
+                f", in up to {size_text(self.route.kept.bound)} of memory and then" if self.route.kept.bound else ""
             )
             copy = f"{'turned and ' if self.route.turns else ''}{copy}{overflow} in a temporary folder"
         (n, p), about = self.input_shape or self.shape, "about " if self.iteration and not copy else ""
         steps = [f"{number}. {step}" for number, step in enumerate(self.steps, 1)]
         threads = counted(self.route.sweep.threads, "thread")
+        budget = size_text(self.memory)
         lines = {
             "Data": f"{n:,} observations x {p:,} features, {'sparse, ' * self.sparse}{size_text(self.matrix_bytes)}",
             **({"Steps": ("\n" + " " * 9).join(steps)} if steps else {}),
             "Solver": f"{self.method}: {self.reason}",
             "Reads": f"{about}{counted(self.reads, 'read')} of the data{f', then {copy}' if copy else ''}",
             "Runs on": f"{counted(self.workers, 'worker')}, {threads} each" if self.workers else threads,
-            "Memory": f"peak {size_text(self.peak)}, of a budget of {size_text(self.memory)}",
+            "Memory": f"peak {size_text(self.peak)} (at most {size_text(self.bound)}), of a budget of {budget}",
             "Scores": _SCORES[self.scores],
         }
         return "\n".join(f"{name + ':':<9}{text}" for name, text in lines.items())

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bigpca.engine import Resources, Sweep
-from bigpca.matrix import Matrix, Tiler
+from bigpca.matrix import Derived, Matrix, Tiler
 from bigpca.planning.demand import MANY_PASSES, MB, Demand
+from bigpca.planning.usage import Usage
 from bigpca.stores import Grid, Kept, OnWorkers, Scratch, Stash, Store
 
 Copy = type[Kept] | type[Scratch] | type[Stash] | type[OnWorkers] | None
@@ -30,8 +31,8 @@ class Route(NamedTuple):
     sweep: Sweep
     copy: Copy
     copy_sweep: Sweep | None
-    peak: int
-    allowance: int = 0  # The part of the peak that a copy in memory may take.
+    peak: Usage
+    kept: Usage = Usage()  # The part of the peak that is a copy in memory.
     turns: bool = False  # A stash has its lines along the other side.
 
 
@@ -61,12 +62,12 @@ def make_route(
         matrix, demand, resources, sweep, reading, copying, min(MB + _BLAS_PER_COLUMN * width, _BLAS_MOST)
     )
     kept = store.nbytes if copy is Kept else 0
-    return Route(tiler, sweep, copy, copy_sweep, peak + kept, allowance=kept)
+    return Route(tiler, sweep, copy, copy_sweep, peak.plus(kept), Usage(kept, kept))
 
 
 def peak_bytes(
     matrix: Matrix, demand: Demand, resources: Resources, sweep: Sweep, reading: int, copying: int, blas: int
-) -> int:
+) -> Usage:
     """The peak besides any copy. ``reading`` and ``blas`` are for one task, and ``copying`` for all."""
     rounds = resources.rounds > 1  # The sum so far is held besides, and each round's rows come back to be saved.
     first_pass = (
@@ -79,7 +80,19 @@ def peak_bytes(
         sweep.threads * min(reading, _RETAINED) + demand.serial,
     )
     fragmentation = busiest // 8
-    return _BASE + _held_bytes(matrix) + demand.throughout + sweep.threads * blas + busiest + fragmentation
+    held, blas = _held_bytes(matrix) + demand.throughout, sweep.threads * blas
+
+    # Buffers are allowed for at their largest, and all at once. These shares of that are measured.
+    buffers = max(copying, sweep.threads * reading)
+    buffers = min(
+        buffers,
+        5 * MB * sweep.threads
+        + int(buffers * (0.18 if matrix.sparsity and not isinstance(matrix.store, Derived) else 0.42)),
+    )
+    sums = sweep.threads * (demand.summary + demand.accumulating) + demand.iterating
+    stages = sorted([sums // 2 if demand.iterating else sums, max(demand.outputs, demand.serial)])
+    likely = held - matrix.spare + blas // 2 + buffers + stages[1] + stages[0] // 2
+    return Usage().plus(_BASE + held + blas + busiest + fragmentation, likely)
 
 
 def kept_on_workers(route: Route, matrix: Matrix, demand: Demand, resources: Resources) -> Iterator[Route]:
@@ -97,8 +110,9 @@ def kept_on_workers(route: Route, matrix: Matrix, demand: Demand, resources: Res
                 demand.summary * resources.workers <= _LIGHT_SUMS and store.nbytes <= _LIGHT_SHARE * resources.workers
             )
             sweep = route.sweep._replace(light=light)
+            kept = Usage(size, size * (2 if sparsity else 4) // 5)
             yield route._replace(
-                sweep=sweep, copy=OnWorkers, copy_sweep=route.sweep, peak=route.peak + size, allowance=size
+                sweep=sweep, copy=OnWorkers, copy_sweep=route.sweep, peak=route.peak.plus(*kept), kept=kept
             )
 
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from bigpca.blocks.sparse import float_dtype
 from bigpca.engine import Resources, Sweep
-from bigpca.matrix import Matrix, Side, Tiler
+from bigpca.matrix import Derived, Matrix, Side, Tiler
 from bigpca.planning.demand import MANY_PASSES, MB, Demand
 from bigpca.planning.route import Route, kept_on_workers, peak_bytes, task_count
+from bigpca.planning.usage import Usage
 from bigpca.stores import Stash, Store, turned
 from bigpca.stores.compressed import ENTRIES_PER_LINE
 from bigpca.stores.folders import disk_can_spare
@@ -54,7 +55,7 @@ def _direct(
     reading = _reading_bytes(store, size) + dense + lines * demand.per_entry
     sweep = _sweep(store, resources, size, demand.summary)
     peak = peak_bytes(matrix, demand, resources, sweep, reading, first, _BLAS)
-    return Route(tiler, sweep, None, None, peak + _COMPILING)
+    return Route(tiler, sweep, None, None, peak.plus(_COMPILING, 0))
 
 
 def _stashed(matrix: Matrix, demand: Demand, resources: Resources, size: int, turns: bool) -> tuple[Route, bool]:
@@ -72,13 +73,14 @@ def _stashed(matrix: Matrix, demand: Demand, resources: Resources, size: int, tu
     promised = Promised(store, matrix.shape, major, sparsity.entries)
     route = _direct(matrix, promised, sides, demand, resources, size, copy_sweep.threads * copying + tables)
 
-    peak = route.peak + 12 * matrix.shape[major]
+    peak = route.peak.plus(12 * matrix.shape[major])
     index, value = index_dtype(matrix.shape[1 - major]).itemsize, float_dtype(store.dtype).itemsize
     per_entry = index + value + (turned.entry_dtype(store.dtype).itemsize if turns else 0)
     most = (3 if store.dask_arrays else 1) * sparsity.entries * per_entry + MB
-    room = max(0, min(resources.memory - peak, demand.most_kept)) if resources.shared else 0
-    allowance, likely = min(room, most), sparsity.entries * sparsity.share
-    route = route._replace(copy=Stash, copy_sweep=copy_sweep, peak=peak + allowance, allowance=allowance, turns=turns)
+    room = max(0, min(resources.memory - peak.bound, demand.most_kept)) if resources.shared else 0
+    likely = sparsity.entries * sparsity.share
+    kept = Usage().plus(min(room, most), likely * (per_entry - value + _value_bytes(store, demand)))
+    route = route._replace(copy=Stash, copy_sweep=copy_sweep, peak=peak.plus(*kept), kept=kept, turns=turns)
 
     if store.resident and sparsity.share == 1:
         return route, False
@@ -88,6 +90,13 @@ def _stashed(matrix: Matrix, demand: Demand, resources: Resources, size: int, tu
     # What overflows is read back far sooner than the input is decoded, or a selection is taken from it.
     saves_much = demand.passes >= MANY_PASSES or sparsity.share <= 1 / 3
     return route, saves_much and not store.resident and disk_can_spare(overflow)
+
+
+def _value_bytes(store: Store, demand: Demand) -> float:
+    """Small counts are packed in a byte. Steps mostly read those; other floats are as likely to be counts as not."""
+    if store.dtype.kind != "f" or (demand.serves and not isinstance(store, Derived)):
+        return 1
+    return store.dtype.itemsize if isinstance(store, Derived) else (1 + store.dtype.itemsize) / 2
 
 
 def _sweep(store: Store, resources: Resources, size: int, summary: int) -> Sweep:

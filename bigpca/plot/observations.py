@@ -92,7 +92,7 @@ def biplot(
     shafts = draw_arrows(ax, tips * stretch, ink)
     ax.update_datalim(1.3 * stretch * tips)
     ax.autoscale_view()
-    top = ax.secondary_xaxis("top", (lambda x: x / stretch, lambda x: x * stretch))  # type: ignore[operator]
+    top = ax.secondary_xaxis("top", functions=(lambda x: x / stretch, lambda x: x * stretch))  # type: ignore[operator]
     top.set_xlabel("Loading", color=ink)
     top.tick_params(colors=ink)
     rows, observations = _named(pair, points, names)
