@@ -20,7 +20,7 @@ from bigpca.matrix.annotations import as_series, free_name
 from bigpca.options import Options
 from bigpca.outputs import replacing
 from bigpca.passes import Reader, Session, open_matrix
-from bigpca.passes.sinks import Sink, Written, ZarrSink
+from bigpca.passes.sinks import Sink, Written, ZarrSink, write_all
 from bigpca.paths import PathLike, StorageOptions, as_path, check_apart, files_under, resolved, without_secrets
 from bigpca.planning import find_route
 from bigpca.planning.demand import of_writing
@@ -113,13 +113,13 @@ def _write_dense(reader: Reader, group: zarr.Group) -> None:
 
 
 def _dense_rows(grid: tuple[int, ...], cells: Any, dtype: Any, sink: Sink, tiles: Iterator[Tile]) -> Written:
-    pending: list[Tile] = []
-    for where, values in tiles:
+    def on_grid(values: Any) -> Any:
         rows = values.astype(dtype) if cells is None else np.full((len(values), math.prod(grid)), np.nan, dtype)
         if cells is not None:
             rows[:, cells] = values
-        pending = sink.write([*pending, Tile(where, rows.reshape(-1, *grid))])
-    return Written(None, sink, pending)
+        return rows.reshape(-1, *grid)
+
+    return write_all(sink, (Tile(where, on_grid(values)) for where, values in tiles))
 
 
 def _write_sparse(reader: Reader, group: zarr.Group) -> None:
@@ -155,9 +155,5 @@ def _lengths(tiles: Iterator[Tile]) -> Total:
 
 
 def _entries(name: str, dtype: Any, indptr: Any, sink: Sink, tiles: Iterator[Any]) -> Written:
-    pending: list[Tile] = []
-    for where, lines in tiles:
-        if len(lines.data):
-            span = slice(int(indptr[where.start]), int(indptr[where.stop]))
-            pending = sink.write([*pending, Tile(span, getattr(lines, name).astype(dtype))])
-    return Written(None, sink, pending)
+    spans = ((slice(int(indptr[where.start]), int(indptr[where.stop])), lines) for where, lines in tiles)
+    return write_all(sink, (Tile(span, getattr(lines, name).astype(dtype)) for span, lines in spans if len(lines.data)))

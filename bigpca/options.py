@@ -12,7 +12,6 @@ from dask.utils import parse_bytes
 from bigpca.errors import BigPCAError, listing
 from bigpca.paths import PathLike, StorageOptions, as_path
 
-SOLVERS = ("auto", "gram", "tsqr", "krylov")
 MISSING = ("raise", "drop", "drop_features", "mean", "impute")
 BINOMIAL = "binomial"
 _READING = (
@@ -89,8 +88,6 @@ class Options:
             self._refuse("clip", "a bound above zero, such as 10, or None")
         if not (is_number(self.seed) and isinstance(self.seed, Integral) and self.seed >= 0):
             self._refuse("seed", "a whole number from 0")
-        if self.solver not in SOLVERS:
-            self._refuse("solver", "one of " + ", ".join(map(repr, SOLVERS)))
         if not isinstance(self.storage_options, Mapping | None):
             raise BigPCAError("storage_options= is not valid. Give a dict of the file system's settings.")
         _ = self.budget

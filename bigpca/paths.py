@@ -176,7 +176,13 @@ def files_under(path: Path) -> dict[str, tuple[int, str]]:
             for name, info in found.items()
             if not name.endswith("/")  # The marker of an empty folder.
         }
-    walk = os.walk(path, followlinks=True)
-    files = {(file := Path(root, name)).relative_to(path).as_posix(): file for root, _, names in walk for name in names}
-    stats = {name: file.stat() for name, file in ({"": path} if path.is_file() else files).items() if file.exists()}
+    files = {"": path} if path.is_file() else {name: path / name for name in local_names(path)}
+    stats = {name: file.stat() for name, file in files.items() if file.exists()}
     return {name: (stat.st_size, str(stat.st_mtime_ns)) for name, stat in stats.items()}
+
+
+def local_names(folder: Path) -> Iterator[str]:
+    """Those of the files below a folder."""
+    for root, _, names in os.walk(folder, followlinks=True):
+        place = f"{Path(root).relative_to(folder).as_posix()}/".removeprefix("./")
+        yield from (place + name for name in names)

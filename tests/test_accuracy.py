@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigpca
+from bigpca import solvers
+from bigpca.planning import planner
 from tests.oracle import assert_pca, variances, with_spectrum
 
 each_solver = pytest.mark.parametrize("solver", ["auto", "gram", "tsqr"])
@@ -215,3 +217,32 @@ def test_moments(rng):
     assert_array_equal(moments["count"], [200, 0, 200])
     assert_allclose(moments["mean"], x.mean(axis=0), rtol=1e-15)
     assert_allclose(moments["std"], (x - 1e9).std(axis=0), rtol=1e-12)
+
+
+@pytest.mark.parametrize("solver", ["auto", "krylov"])
+@pytest.mark.parametrize(("mean", "unit"), [(0, 1), (1e9, 1), (0, 1e-30), (0, 1e30)])
+def test_float64_data_loses_nothing_to_float32_products(solver, mean, unit, eager_float32, tiny_tiles):
+    x = with_spectrum(3000, 80, np.geomspace(1, 0.05, 80)) * unit * 50 + mean
+    result = bigpca.pca(x, 6, solver=solver)
+    assert result.precision == "float32" or unit != 1
+    np.testing.assert_allclose(result.explained_variance, variances(x)[:6], rtol=1e-7)
+    expected = (x - result.center.values) @ result.components.values.T
+    np.testing.assert_allclose(result.scores, expected, atol=1e-12 * np.abs(expected).max())
+
+
+def test_float64_data_too_steep_for_float32_moves_up(eager_float32):
+    x = with_spectrum(3000, 80, np.geomspace(1, 1e-20, 80))
+    result = bigpca.pca(x, 20)
+    assert result.precision == "float64"
+    np.testing.assert_allclose(result.explained_variance, variances(x)[:20], rtol=1e-6)
+
+
+def test_a_solver_needs_only_to_be_listed(monkeypatch, rng):
+    class Mine(type(solvers.TSQR_64.solver)):
+        name = "mine"
+
+    for module in (solvers, planner):
+        monkeypatch.setattr(module, "METHODS", (*solvers.METHODS, solvers.Method(Mine(), "float64")))
+    result = bigpca.pca(x := rng.normal(size=(30, 5)), solver="mine")
+    assert result.solver == "mine"
+    np.testing.assert_allclose(result.explained_variance, variances(x), rtol=1e-12)

@@ -13,6 +13,8 @@ import scipy.sparse as sp
 import xarray as xr
 import zarr
 
+import bigpca
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 
 SCRIPT = """
@@ -121,3 +123,11 @@ def sparse_folder(tmp_path_factory):
 )
 def test_sparse_data_stays_within_the_budget(data, call, megabytes, sparse_folder):
     assert growth(data, call, megabytes, sparse_folder) <= megabytes * 1e6
+
+
+@pytest.mark.parametrize(("name", "megabytes"), [("rows.zarr", 1000), ("wide.zarr", 150)])
+def test_the_plan_foretells_the_peak(name, megabytes, folder):
+    plan = bigpca.plan(folder / name, 10, memory=f"{megabytes}MB")
+    measured = growth(repr(name), "pca(data, 10, memory=M)", megabytes, folder)
+    assert measured <= plan.bound
+    assert 0.6 < plan.peak / measured < 1.5  # The heap varies with the number of cores.

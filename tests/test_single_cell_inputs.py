@@ -311,3 +311,20 @@ def test_the_budget_that_a_refusal_quotes_does_for_every_step(tmp_path):
         bigpca.pca(path, 30, memory="30MB", **bigpca.steps.recipe("single-cell"))
     for call in (bigpca.plan, bigpca.pca):
         call(path, 30, memory=refusal.value.needed, **bigpca.steps.recipe("single-cell"))
+
+
+@pytest.mark.parametrize("suffix", [".h5ad", ".zarr"])
+def test_a_long_list_of_names_is_read_and_stored_whole(suffix, tmp_path, rng):
+    names = [f"célula-{number}" for number in range(140_001)]
+    x = sp.random(len(names), 6, 0.3, "csr", random_state=0)
+    adata = anndata.AnnData(x, pd.DataFrame({"kind": pd.Categorical(rng.choice([*"abc"], len(names)))}, names))
+    (adata.write_h5ad if suffix == ".h5ad" else adata.write_zarr)(path := tmp_path / f"x{suffix}")
+    fitted = bigpca.pca(path, 2, out=tmp_path / "streamed.zarr")
+    bigpca.save(bigpca.pca(path, 2), tmp_path / "saved.zarr")
+    stored = [
+        read(tmp_path / f"{name}.zarr") for name in ("streamed", "saved") for read in (bigpca.open_result, xr.open_zarr)
+    ]
+    for result in (fitted, *stored):
+        assert result.observation.values.tolist() == names
+        assert result.kind.values.tolist() == adata.obs["kind"].tolist()
+        np.testing.assert_allclose(result.scores.sel(observation=names[-1]), fitted.scores[-1])

@@ -1,6 +1,6 @@
 """The commands, and their flags."""
 
-import sys
+import inspect
 import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -95,41 +95,14 @@ def fit_or_plan(
 ) -> None:
     with importing():
         from bigpca.cli.display import print_variances
-        from bigpca.fit import fit, make_plan
+        from bigpca.fit import fit, make_plan, pca
         from bigpca.options import Options
 
     planning = context.info_name == "plan"
-    request: dict[str, Any] = flags.component_request(n_components)
-    options = Options(
-        **request,
-        **step_flags.preprocessing(context.params),
-        samples_are_fewer=recipe == "bulk",
-        center=center,
-        ddof=ddof,
-        weights=weights,
-        feature_weights=feature_weights,
-        missing=str(missing).replace("-", "_"),
-        unstored=unstored,
-        observation_dim=flags.dimension(observation_dim),
-        transpose=transpose,
-        array=flags.several(array),
-        header=header,
-        row_names=row_names,
-        observations=flags.subset(observations),
-        features=flags.subset(features),
-        metadata=metadata,
-        solver=solver,
-        seed=seed,
-        checkpoint=checkpoint,
-        tol=tol,
-        memory=memory,
-        scores=scores and (planning or out is not None or report is not None),  # Or they would be thrown away.
-        out=out,
-        overwrite=overwrite,
-        progress=_shown(progress),
-        allow_holes=allow_holes,
-        storage_options=flags.storage(storage_options),
-    )
+    given = flags.arguments(context.params, inspect.signature(pca).parameters)
+    given |= flags.component_request(n_components) | step_flags.preprocessing(context.params)
+    given["scores"] = scores and (planning or out is not None or report is not None)  # Or they would be thrown away.
+    options = Options(**given, samples_are_fewer=recipe == "bulk")
     _check_zarr_name(out)
     if report is not None:
         from bigpca.reporting import check_report
@@ -151,6 +124,7 @@ def fit_or_plan(
 
 @app.command()
 def project(
+    context: Context,
     result: flags.Result,
     data: flags.Input,
     out: Annotated[str, Option("--out", "-o", help="A Zarr store, or a .csv, .tsv or .parquet file.")],
@@ -174,33 +148,15 @@ def project(
     """Give the observations of INPUT scores on the components of RESULT. Features are matched by name."""
     from bigpca.cli import tables
 
-    fitted, as_table = (
-        bigpca.open_result(result, storage_options=flags.storage(storage_options)),
-        Path(out).suffix.lower() in tables.WRITERS,
-    )
+    given = flags.arguments(context.params, inspect.signature(bigpca.project).parameters)
+    fitted = bigpca.open_result(result, storage_options=given["storage_options"])
+    as_table = Path(out).suffix.lower() in tables.WRITERS
+    given.update(transpose=transpose or None, out=None if as_table else out)
     read = [result, *data, *filter(None, [metadata])]
     if as_table:
         tables.check_target(out, overwrite, read)
     with connected(workers, scheduler):
-        scores = bigpca.project(
-            fitted,
-            flags.inputs(data),
-            absent,
-            observation_dim=flags.dimension(observation_dim),
-            transpose=transpose or None,
-            array=flags.several(array),
-            header=header,
-            row_names=row_names,
-            observations=flags.subset(observations),
-            metadata=metadata,
-            missing=missing,
-            memory=memory,
-            out=None if as_table else out,
-            overwrite=overwrite,
-            progress=_shown(progress),
-            allow_holes=allow_holes,
-            storage_options=flags.storage(storage_options),
-        )
+        scores = bigpca.project(fitted, flags.inputs(data), **given)
         if as_table:
             tables.write(tables.by_component(scores), out, overwrite, read)
     print(f"Wrote {_shape(scores)} scores to {out}")
@@ -260,7 +216,7 @@ def report(
             overwrite=overwrite,
             **reading,
             memory=memory,
-            progress=_shown(progress),
+            progress=flags.shown(progress),
             storage_options=storage,
         )
     print(f"Wrote {out}")
@@ -287,7 +243,7 @@ def reconstruct(
     check_apart(resolved(as_path(out, storage)), [result], "result")
     rebuilt = bigpca.reconstruct(fitted, n_components=n_components).astype(fitted.scores.dtype)
     with connected(workers, scheduler):
-        bigpca.convert(rebuilt, out, memory=memory, progress=_shown(progress), storage_options=storage)
+        bigpca.convert(rebuilt, out, memory=memory, progress=flags.shown(progress), storage_options=storage)
     print(f"Wrote {_shape(rebuilt)} values to {out}")
     print_compression(fitted.isel(component=slice(n_components)))
 
@@ -301,7 +257,7 @@ def demo(
     """Simulate gene expression with planted groups, fit it in less memory than it takes, and find the groups."""
     from bigpca.cli.demo import run_demo
 
-    run_demo(folder, report, cells, _shown(None))
+    run_demo(folder, report, cells, flags.shown(None))
 
 
 def _check_zarr_name(out: str | None) -> None:
@@ -319,7 +275,3 @@ def _page_for(result: str) -> str:
     """Beside a local result, and in the working folder for a URL."""
     path = Path(result.rstrip("/").rpartition("/")[2] if "://" in result else result)
     return str((path if path.name not in ("", "..") else path.resolve()).with_suffix(".html"))
-
-
-def _shown(progress: bool | None) -> bool:
-    return sys.stderr.isatty() if progress is None else progress

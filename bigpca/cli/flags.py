@@ -1,6 +1,8 @@
 """The flags that several commands share."""
 
 import json
+import sys
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -114,9 +116,28 @@ Progress = Annotated[
 ]
 
 
+def arguments(given: Mapping[str, Any], taken: Collection[str]) -> dict[str, Any]:
+    """The flags that a function takes under the same name, as it takes them."""
+    readers: dict[str, Callable[[Any], Any]] = {
+        "array": several,
+        "observation_dim": dimension,
+        "observations": subset,
+        "features": subset,
+        "missing": lambda text: text and text.replace("-", "_"),
+        "progress": shown,
+        "storage_options": storage,
+    }
+    wanted = (name for name in taken if name in given and name not in ("data", "result"))
+    return {name: readers[name](given[name]) if name in readers else given[name] for name in wanted}
+
+
+def shown(progress: bool | None) -> bool:
+    return sys.stderr.isatty() if progress is None else progress
+
+
 def component_request(text: str | None) -> dict[str, int | float | None]:
     if text is None:
-        return {"at_most": 50}
+        return {"n_components": None, "at_most": 50}
     try:
         return {"n_components": None if text.lower() == "all" else int(text) if text.isdigit() else float(text)}
     except ValueError as error:

@@ -72,9 +72,7 @@ class Attempt:
             if self.plan.route.tiler.by_rows
             else self._by_columns(found, accuracy)
         )
-        padding = (0, found.n_components - len(accuracy.squares))
-        squares, error = np.pad(accuracy.squares, padding), np.pad(accuracy.relative, padding)
-        return Solution(method, found.features, squares, error, components, scores, self.summary)
+        return _solution(method, found, accuracy, components)._replace(scores=scores, summary=self.summary)
 
     def _factor(self) -> Decomposition:
         solver = self.plan.method.solver
@@ -165,10 +163,13 @@ class Attempt:
 
 def solution_of_spectrum(found: Decomposition, method: Method) -> Solution:
     """For a factor over the features that comes without its data."""
-    accuracy = found.accuracy(method, 1)
+    return _solution(method, found, found.accuracy(method, 1), _components(found))
+
+
+def _solution(method: Method, found: Decomposition, accuracy: Accuracy, components: Array) -> Solution:
     padding = (0, found.n_components - len(accuracy.squares))
     squares, error = np.pad(accuracy.squares, padding), np.pad(accuracy.relative, padding)
-    return Solution(method, found.features, squares, error, _components(found), None)
+    return Solution(method, found.features, squares, error, components, None)
 
 
 def _components(found: Decomposition) -> Array:

@@ -12,6 +12,7 @@ from bigpca.passes.reader import Reader
 from bigpca.planning import Route, find_route, of_reading, of_step
 from bigpca.planning.demand import Demand
 from bigpca.planning.usage import Usage
+from bigpca.solvers import check_solver
 
 _ROUNDS = 20  # A killed pass loses at most one of these.
 
@@ -23,6 +24,7 @@ class Session:
     """
 
     def __init__(self, options: Options, forecast: bool = False, engine: Engine | None = None) -> None:
+        check_solver(options.solver)
         self._copies = ExitStack()
         self.doubts: set[str] = set()
         self.options, self.forecast, self.peak = options, forecast, Usage()

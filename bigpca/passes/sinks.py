@@ -4,7 +4,7 @@ A sink's ``write`` stores what it can and returns the rest. Tasks hand that up t
 where it meets its neighbours.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -66,6 +66,14 @@ def _runs(pieces: list[Tile]) -> Iterator[tuple[int, int, list[Tile]]]:
         if end == len(pieces) or spans[end].start != spans[end - 1].stop:
             yield spans[first].start, spans[end - 1].stop, pieces[first:end]
             first = end
+
+
+def write_all(sink: Sink, pieces: Iterable[Tile]) -> "Written":
+    """For a pass that only writes."""
+    pending: list[Tile] = []
+    for piece in pieces:
+        pending = sink.write([*pending, piece])
+    return Written(None, sink, pending)
 
 
 class Written(NamedTuple):

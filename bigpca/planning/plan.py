@@ -36,11 +36,9 @@ class Plan:
     """
 
     shape: tuple[int, int]
-    solver: str
-    precision: str
     reason: str
     reads: int
-    usage: Usage = field(repr=False)
+    usage: Usage
     memory: int
     scores: Scores
     method: Method = field(repr=False)
@@ -51,6 +49,14 @@ class Plan:
     sparse: bool = field(default=False, repr=False)
     steps: tuple[str, ...] = ()
     input_shape: tuple[int, int] | None = field(default=None, repr=False)
+
+    @property
+    def solver(self) -> str:
+        return self.method.solver.name
+
+    @property
+    def precision(self) -> str:
+        return self.method.precision
 
     @property
     def peak(self) -> int:

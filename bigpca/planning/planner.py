@@ -76,19 +76,17 @@ class Planner:
             break_even = int(self._factoring_seconds / seconds * iteration.passes)
             iteration = iteration._replace(break_even=break_even, patience=max(iteration.passes + 4, break_even))
         return Plan(
-            self.matrix.shape,
-            method.solver.name,
-            method.precision,
-            self._reason(method, iteration),
-            1 if route.copy else passes,
-            route.peak,
-            self.resources.memory,
-            scores,
-            method,
-            route,
-            self.matrix.store.nbytes,
-            self.resources.workers,
-            iteration,
+            shape=self.matrix.shape,
+            reason=self._reason(method, iteration),
+            reads=1 if route.copy else passes,
+            usage=route.peak,
+            memory=self.resources.memory,
+            scores=scores,
+            method=method,
+            route=route,
+            matrix_bytes=self.matrix.store.nbytes,
+            workers=self.resources.workers,
+            iteration=iteration,
         )
 
     @cached_property
@@ -110,7 +108,8 @@ class Planner:
         # float32 is checked by a second pass, which must be due anyway or be cheap beside the products.
         checked = self.options.scores or not matrix.tall or short >= 500
         # Wider values are centred before they are rounded, and their variances then measured in float64.
-        leading = matrix.tall and self.options.scores and 4 * self._count(KRYLOV_32) <= short and short >= 64
+        few = 64 <= short >= 4 * self._count(KRYLOV_32) and not self.options.share
+        leading = few and matrix.tall and self.options.scores and self.options.solver == "auto"
         worthwhile = {
             GRAM_32: (checked if single else leading) and not matrix.sparsity,
             KRYLOV_32: bool(self._sides(KRYLOV_32)),

@@ -1,5 +1,6 @@
 """Ways to find the leading singular values and vectors of a matrix: from a summary of it, or by iteration."""
 
+from bigpca.errors import BigPCAError, listing
 from bigpca.solvers.base import Method, Solver, Spectrum, Wanted
 from bigpca.solvers.gram import Gram
 from bigpca.solvers.krylov import Iteration, Krylov
@@ -23,4 +24,10 @@ __all__ = [
     "Solver",
     "Spectrum",
     "Wanted",
+    "check_solver",
 ]
+
+
+def check_solver(name: object) -> None:
+    if name not in (known := ["auto", *dict.fromkeys(method.solver.name for method in METHODS)]):
+        raise BigPCAError(f"solver={name!r} is not valid. Give one of {listing(known)}.")

@@ -38,7 +38,6 @@ class Layout(NamedTuple):
 
 class _Row(NamedTuple):
     first_line: int
-    last_line: int
     cells: list[str]
 
     @property
@@ -92,7 +91,7 @@ def _rows(lines: Sequence[str], separator: str) -> list[_Row]:
             if separator == " " and cells[1:] and cells[0] == "#":  # The mark of a comment is no cell.
                 cells = [f"# {cells[1]}", *cells[2:]]
             if any(cells := [cell.strip() for cell in cells]):
-                rows.append(_Row(line, reader.line_num, cells))
+                rows.append(_Row(line, cells))
             line = reader.line_num
     except csv.Error:  # With the wrong separator, a whole line is one huge cell.
         return []

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-import os
 from abc import abstractmethod
 from collections.abc import Sequence
 from itertools import product
@@ -115,11 +114,6 @@ def sharding(metadata: dict[str, Any]) -> dict[str, Any] | None:
         return None
     settings = codecs[0]["configuration"]
     return settings if [codec["name"] for codec in settings["index_codecs"]] == ["bytes", "crc32c"] else None
-
-
-def local_names(folder: os.PathLike[str]) -> set[str]:
-    places = ((os.path.relpath(root, folder), names) for root, _, names in os.walk(folder, followlinks=True))
-    return {f"{place}/{name}".removeprefix("./").replace(os.sep, "/") for place, names in places for name in names}
 
 
 class ZarrIndexed(Indexed, ZarrChunks):

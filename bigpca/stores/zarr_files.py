@@ -20,11 +20,11 @@ from isal import igzip
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError
 from bigpca.libraries import numcodecs, zarr
-from bigpca.paths import is_remote
+from bigpca.paths import is_remote, local_names
 from bigpca.stores.base import RAW_PACE, Slab, reporting, retained
 from bigpca.stores.grid import Box, Grid, Shape, extent, within
 from bigpca.stores.raw import read_exactly
-from bigpca.stores.zarr_chunks import LEFT_OUT, ZarrChunks, ZarrIndexed, local_names, sharding
+from bigpca.stores.zarr_chunks import LEFT_OUT, ZarrChunks, ZarrIndexed, sharding
 
 
 def _zstd(file: BinaryIO) -> Any:
@@ -117,7 +117,7 @@ class ChunkFiles(ZarrChunks):
         self.grid, self.dtype = Grid.regular(array.shape, array.chunks), array.dtype.newbyteorder(byte_order)
 
     def file_names(self) -> set[str]:
-        return local_names(self.folder)
+        return set(local_names(self.folder))
 
     def file_parts(self, names: Sequence[str], start: int, length: int) -> list[bytes]:
         parts = []
