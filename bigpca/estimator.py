@@ -76,6 +76,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """
 
     _summary: Any
+    _rounded: bool
     _dtype: Any
 
     def __init__(
@@ -121,7 +122,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             )
         summary, labels = absorbed(None if first else self._summary, batch, self._options())
         self._note_names(labels.coords.indexes, list(labels.feature_sizes), first)
-        self._summary = summary
+        self._summary, self._rounded = summary, not first and self._rounded
         self._dtype = score_dtype(getattr(batch, "dtype", np.dtype(float))) if first else self._dtype
         self.n_samples_ = self.n_samples_seen_ = self._summary.moments.n
         self.n_features_in_ = len(self._summary.moments.m2)
@@ -132,7 +133,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def __getattr__(self, name: str) -> Any:
         if name not in _FITTED or vars(self).get("_summary") is None:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        self._adopt(result_of(self._summary, self._options(), self._dtype))
+        self._adopt(result_of(self._summary, self._options(), self._dtype, self._rounded))
         return vars(self)[name]
 
     def transform(self, X: Any) -> Any:
@@ -229,7 +230,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _fit(self, X: Any, scores: bool) -> xr.DataArray | None:
         data = self._validated(X, reset=True, least=2)
         result = fit(data, replace(self._options(), scores=scores, keeps_summary=self.missing == "raise"))
-        self._summary = result.encoding.pop("summary", None)
+        self._summary, self._rounded = result.encoding.pop("summary", None), result.attrs["precision"] == "float32"
         self._dtype = result.scores.dtype if scores else score_dtype(getattr(data, "dtype", np.dtype(float)))
         if self.n_components == "mle":
             result = result.isel(component=slice(most_likely_count(result)))

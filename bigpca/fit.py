@@ -198,14 +198,14 @@ def make_plan(data: Any, options: Options) -> Plan:
         if unknown:
             scores, route = plan_unknown(session, matrix)
             plan = replace(
-                plan, scores=scores, route=route, usage=route.peak, reason="after the last round of imputing"
+                plan, scores=scores, route=route, usage=route.usage, reason="after the last round of imputing"
             )
     counts_gaps = options.missing != "raise"
     reads = counts_gaps + prepared.reads + (0 if prepared.copied else plan.reads)
     return replace(
         plan,
         reads=reads if settled.given.store is matrix.store else 1,
-        usage=plan.usage.or_else(session.peak),
+        usage=plan.usage.max(session.usage),
         steps=(*([_GAPS[options.missing]] if counts_gaps else []), *map(str, steps)),
         input_shape=matrix.shape,
         matrix_bytes=matrix.store.nbytes,

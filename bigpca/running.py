@@ -17,7 +17,7 @@ from bigpca.passes.moments import summarise
 from bigpca.planning import find_route
 from bigpca.planning.demand import of_covariance
 from bigpca.result import Labeller
-from bigpca.solvers import GRAM_64, TSQR_64
+from bigpca.solvers import GRAM_32, GRAM_64, TSQR_64
 from bigpca.stores import InMemory
 from bigpca.summaries import CrossProduct, Scatter, Triangle
 
@@ -36,7 +36,8 @@ def absorbed(so_far: Scatter | None, batch: Any, options: Options) -> tuple[Scat
     return so_far.merge(found) if so_far else found, matrix.labels
 
 
-def result_of(summary: Scatter, options: Options, dtype: Any) -> xr.Dataset:
+def result_of(summary: Scatter, options: Options, dtype: Any, rounded: bool) -> xr.Dataset:
+    """``rounded`` says that some of the summary's products were in float32."""
     moments, factor = summary
     n, p = moments.n, len(moments.m2)
     if n <= options.ddof or (options.count or 0) > min(n, p):
@@ -44,10 +45,15 @@ def result_of(summary: Scatter, options: Options, dtype: Any) -> xr.Dataset:
             f"n_components={options.n_components} is too many for the {n:,} samples of {p:,} features so far. "
             "Call partial_fit with more."
         )
-    method = TSQR_64 if isinstance(factor, Triangle) else GRAM_64
+    method = TSQR_64 if isinstance(factor, Triangle) else GRAM_32 if rounded else GRAM_64
     labels = Labels("observation", {"feature": p}, xr.Dataset())
     matrix = Matrix(InMemory(np.broadcast_to(np.zeros((), dtype), (n, p))), Side((0,), (n,)), Side((1,), (p,)), labels)
     found = decompose(moments, type(factor)(factor.matrix.copy("F")), method.solver, matrix, options)
     solution = solution_of_spectrum(found, method)
+    if rounded and solution.relative_error.max() > options.tol:
+        raise BigPCAError(
+            f"The summary that fit left is too coarse to give n_components={options.n_components} within tol now. "
+            "Give partial_fit every batch, the first too."
+        )
     result = labelled_solution(solution, labels, Labeller(labels), replace(options, scores=False), n)
     return result.assign_attrs(observation_axis=0)

@@ -121,8 +121,9 @@ def test_a_rechunking_between_workers():
     "attrs",
     [{"units": "days"}, {"units": "months since 1960-01-01"}, {"units": "days since 1960-01-01"}, {"scale_factor": 2}],
 )
-def test_numbers_stay_numbers_in_a_stored_result(attrs, tmp_path):
-    data = xr.DataArray(X, {"lead": ("lead", np.arange(40), attrs)}, ("t", "lead"))
+@pytest.mark.parametrize("dtype", [int, float])
+def test_numbers_stay_numbers_in_a_stored_result(attrs, dtype, tmp_path):
+    data = xr.DataArray(X, {"lead": ("lead", np.arange(40, dtype=dtype), attrs)}, ("t", "lead"))
     bigpca.pca(data, 2, out=tmp_path / "pcs.zarr")
     xr.testing.assert_identical(bigpca.open_result(tmp_path / "pcs.zarr").lead, data.lead)
 

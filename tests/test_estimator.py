@@ -123,3 +123,14 @@ def test_names_hold_between_frames_and_files(x, tmp_path):
         bigpca.PCA(2).fit(straight).transform(table.iloc[:, ::-1])
     with pytest.raises(ValueError, match="order"):
         bigpca.PCA(2).partial_fit(straight).partial_fit(turned)
+
+
+def test_a_fit_in_float32_is_continued_only_within_the_tolerance(rng, eager_float32):
+    x = rng.normal(size=(2000, 80)) * np.geomspace(1, 1e-4, 80) @ np.linalg.qr(rng.normal(size=(80, 80)))[0]
+    model = bigpca.PCA(5)
+    model.fit_transform(x[:1500])
+    assert model.result_.precision == "float32"
+    model.partial_fit(x[1500:])
+    np.testing.assert_allclose(model.explained_variance_, np.linalg.eigvalsh(np.cov(x.T))[:-6:-1], rtol=1e-6)
+    with pytest.raises(bigpca.BigPCAError, match="too coarse"):
+        model.set_params(n_components=80).partial_fit(x[:9]).transform(x)

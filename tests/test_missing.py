@@ -197,3 +197,11 @@ def test_on_a_cluster_with_a_plan_and_a_checkpoint(tmp_path):
             assert "gaps" in str(bigpca.plan(data, 2, **options))
             assert_allclose(bigpca.pca(data, 2, **options).scores, expected.scores, atol=1e-5)
         assert_allclose(bigpca.impute(path, 2), iterated(x, 2, False), atol=2e-5)
+
+
+@pytest.mark.parametrize("missing", ["mean", "drop"])
+def test_a_copy_for_the_census_never_crowds_out_the_fit(missing, tmp_path):
+    data = zarr.create_array(tmp_path / "x.zarr", shape=(3000, 700), chunks=(100, 700), dtype="f8")
+    with pytest.raises(bigpca.errors.BudgetError) as refusal:
+        bigpca.plan(data, 400, missing=missing, scores=False, memory="20MB")
+    assert bigpca.plan(data, 400, missing=missing, scores=False, memory=refusal.value.needed).reads > 1

@@ -15,7 +15,7 @@ from bigpca.matrix.arrange import Source
 from bigpca.matrix.derived import Derived
 from bigpca.matrix.subset import positions_of
 from bigpca.matrix.tiling import Tile
-from bigpca.matrix.view import Labels, Matrix
+from bigpca.matrix.view import Labels, Matrix, unpacked_bytes
 from bigpca.stores import Stacked
 
 SHARED_NAMES = "shares_names"  # Attribute of the source coordinate, if a name alone does not identify an observation.
@@ -45,7 +45,8 @@ def stack(parts: Sequence[Matrix], names: Sequence[str]) -> Source:
         warn(f"The observations have an annotation 'source', so the input that each came from is in {name!r}.")
     if dims[0] in coords.indexes and not coords.indexes[dims[0]].is_unique:
         origin.attrs[SHARED_NAMES] = 1
-    paths, held = tuple(path for part in parts for path in part.paths), sum(part.held for part in parts)
+    paths = tuple(path for part in parts for path in part.paths)
+    held = sum(part.held + unpacked_bytes(part.labels.coords) for part in parts)
     coords = coords.assign_coords({name: origin})
     return Source(Stacked(stores), dims, coords, paths=paths, held=held, origins=pd.Index(origin.values, object))
 

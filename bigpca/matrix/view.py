@@ -20,6 +20,7 @@ Where = slice | Array  # Rising positions along one side of the matrix.
 
 # Attribute of a coordinate that stands for a subset of an unlabelled axis: that axis's full length.
 POSITIONS = "positions_among"
+_AS_OBJECT = 160  # Bytes for a name and its place in a hash table.
 
 
 class Side(NamedTuple):
@@ -66,6 +67,11 @@ class Side(NamedTuple):
 def is_packed_text(coords: xr.Dataset, name: Any) -> bool:
     """Whether a coordinate is held by Arrow, and becomes objects only when its values are asked for."""
     return name in coords.dims and getattr(getattr(coords.indexes.get(name), "dtype", None), "storage", "") == "pyarrow"
+
+
+def unpacked_bytes(coords: xr.Dataset) -> int:
+    """What such text takes besides, once it is matched or joined by name."""
+    return sum(_AS_OBJECT * length for dim, length in coords.sizes.items() if is_packed_text(coords, dim))
 
 
 def label_bytes(coords: xr.Dataset) -> int:

@@ -39,7 +39,7 @@ class Census(NamedTuple):
 def plan_census(session: Session, matrix: Matrix, of_rows: bool) -> Route:
     demands = of_census(matrix, float_dtype(matrix.store.dtype).name, of_rows)
     route = best_route(matrix, demands, session.engine.resources)
-    session.peak = session.peak.or_else(route.peak)
+    session.usage = session.usage.max(route.usage)
     return route
 
 

@@ -11,6 +11,7 @@ from bigpca.passes.census import Census, plan_census, take_census
 from bigpca.passes.features import Scaling
 from bigpca.passes.filling import Model, completed, with_means
 from bigpca.passes.imputing import impute, model_size
+from bigpca.passes.preparing import spare_memory
 from bigpca.passes.session import Session
 
 IMPUTING_PASSES = 20
@@ -39,7 +40,7 @@ def settle(session: Session, matrix: Matrix, has_steps: bool) -> Settled:
     if count and options.unstored == "zero":
         matrix = session.by_rows(matrix, IMPUTING_PASSES)
     elif matrix.tall and not matrix.sparsity:  # One read can serve the census and the fit.
-        matrix = session.by_rows(matrix, 3)
+        matrix = session.by_rows(matrix, 3, spare_memory(session, matrix) // 2)
     if session.forecast:
         plan_census(session, matrix, options.missing == "drop")
         if count and options.unstored == "zero":

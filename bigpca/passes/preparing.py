@@ -67,6 +67,14 @@ def _room(session: Session, matrix: Matrix, steps: Sequence[Step]) -> int:
         raise
 
 
+def spare_memory(session: Session, matrix: Matrix) -> int:
+    """What a fit of the matrix as it is would leave; nothing, if that would not fit."""
+    try:
+        return _spare(session.forecasting(), matrix, ())
+    except BigPCAError:
+        return 0
+
+
 def _can_start(session: Session, matrix: Matrix, steps: Sequence[Step]) -> bool:
     try:
         _prepare(session.forecasting(), matrix, steps[:1], 0)
@@ -78,7 +86,7 @@ def _can_start(session: Session, matrix: Matrix, steps: Sequence[Step]) -> bool:
 def _spare(forecast: Session, matrix: Matrix, steps: Sequence[Step]) -> int:
     planner = Planner(_prepare(forecast, matrix, steps, 0).matrix, forecast.options, forecast.engine.resources)
     plan = planner.first(planner.methods())
-    return plan.memory - max(forecast.peak.bound, plan.bound - plan.route.kept.bound)
+    return plan.memory - max(forecast.usage.bound, plan.bound - plan.route.kept.bound)
 
 
 def _whole_need(session: Session, matrix: Matrix, steps: Sequence[Step], error: BudgetError) -> BudgetError:

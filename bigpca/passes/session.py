@@ -27,7 +27,7 @@ class Session:
         check_solver(options.solver)
         self._copies = ExitStack()
         self.doubts: set[str] = set()
-        self.options, self.forecast, self.peak = options, forecast, Usage()
+        self.options, self.forecast, self.usage = options, forecast, Usage()
         self.observation_grid: Any = None  # Where several dimensions of observations were stacked, their coordinates.
         self.tokens: list[str] = []  # What identifies each input, for a checkpoint.
         self.engine = engine or self.engine_for(find_resources(options.budget))
@@ -76,5 +76,5 @@ class Session:
 
     def _route(self, matrix: Matrix, demand: Demand) -> Route:
         route = find_route(matrix, demand, self.engine.resources)
-        self.peak = self.peak.or_else(route.peak)
+        self.usage = self.usage.max(route.usage)
         return route

@@ -16,7 +16,7 @@ from bigpca.planning.demand import MB, Demand, Scores, iterating, of_moments, of
 from bigpca.planning.plan import Plan
 from bigpca.planning.route import Route
 from bigpca.planning.search import affordable, best_route, find_route
-from bigpca.solvers import GRAM_32, KRYLOV_32, METHODS, Iteration, Method
+from bigpca.solvers import KRYLOV_32, METHODS, Iteration, Method
 
 _WORTH_FLOAT32 = 2e9  # Multiplications; fewer take some tens of milliseconds in float64.
 # A factor gives the components to rounding, and in a known time, so iterating must promise a clear gain.
@@ -79,7 +79,7 @@ class Planner:
             shape=self.matrix.shape,
             reason=self._reason(method, iteration),
             reads=1 if route.copy else passes,
-            usage=route.peak,
+            usage=route.usage,
             memory=self.resources.memory,
             scores=scores,
             method=method,
@@ -102,19 +102,21 @@ class Planner:
     @cached_property
     def _useful(self) -> list[Method]:
         """All the methods, less those in float32 where that cannot meet the tolerance or gains nothing."""
-        matrix, short = self.matrix, min(self.matrix.shape)
-        large = worth_float32(matrix, self.options.tol)
-        single = np.can_cast(matrix.store.dtype, np.float32)
-        # float32 is checked by a second pass, which must be due anyway or be cheap beside the products.
-        checked = self.options.scores or not matrix.tall or short >= 500
-        # Wider values are centred before they are rounded, and their variances then measured in float64.
-        few = 64 <= short >= 4 * self._count(KRYLOV_32) and not self.options.share
-        leading = few and matrix.tall and self.options.scores and self.options.solver == "auto"
-        worthwhile = {
-            GRAM_32: (checked if single else leading) and not matrix.sparsity,
-            KRYLOV_32: bool(self._sides(KRYLOV_32)),
-        }
-        return [method for method in METHODS if method not in worthwhile or (large and worthwhile[method])]
+        large = worth_float32(self.matrix, self.options.tol)
+        return [m for m in METHODS if m.precision == "float64" or (large and self._float32_serves(m))]
+
+    def _float32_serves(self, method: Method) -> bool:
+        matrix, options, short = self.matrix, self.options, min(self.matrix.shape)
+        if method.iterates:
+            return bool(self._sides(method))
+        if matrix.sparsity:
+            return False
+        if np.can_cast(matrix.store.dtype, np.float32):
+            # It is checked by a second pass, which must be due anyway or be cheap beside the products.
+            return options.scores or not matrix.tall or short >= 500
+        # Wider values are rounded only once they are centred, and the scores then give the variances in float64.
+        few = not options.share and short >= max(64, 4 * self._count(method))
+        return few and matrix.tall and options.scores and options.solver == "auto"
 
     @cached_property
     def _factoring_seconds(self) -> float | None:

@@ -31,8 +31,8 @@ class Route(NamedTuple):
     sweep: Sweep
     copy: Copy
     copy_sweep: Sweep | None
-    peak: Usage
-    kept: Usage = Usage()  # The part of the peak that is a copy in memory.
+    usage: Usage
+    kept: Usage = Usage()  # The part of that that is a copy in memory.
     turns: bool = False  # A stash has its lines along the other side.
 
 
@@ -112,7 +112,7 @@ def kept_on_workers(route: Route, matrix: Matrix, demand: Demand, resources: Res
             sweep = route.sweep._replace(light=light)
             kept = Usage(size, size * (2 if sparsity else 4) // 5)
             yield route._replace(
-                sweep=sweep, copy=OnWorkers, copy_sweep=route.sweep, peak=route.peak.plus(*kept), kept=kept
+                sweep=sweep, copy=OnWorkers, copy_sweep=route.sweep, usage=route.usage.plus(*kept), kept=kept
             )
 
 

@@ -25,9 +25,9 @@ def find_route(matrix: Matrix, demand: Demand, resources: Resources) -> Route:
     """The fastest route that fits the budget, or an error that says what budget would do."""
     least = math.inf
     for route in _routes(matrix, demand, resources):
-        if route.peak.bound <= resources.memory:
+        if route.usage.bound <= resources.memory:
             return route
-        least = min(least, route.peak.bound)
+        least = min(least, route.usage.bound)
     n, p = matrix.shape
     chunk = 0 if matrix.store.sparsity else matrix.store.size_of(matrix.store.grid.largest)
     remedies = ["ask for fewer components", "take a subset"]

@@ -73,14 +73,14 @@ def _stashed(matrix: Matrix, demand: Demand, resources: Resources, size: int, tu
     promised = Promised(store, matrix.shape, major, sparsity.entries)
     route = _direct(matrix, promised, sides, demand, resources, size, copy_sweep.threads * copying + tables)
 
-    peak = route.peak.plus(12 * matrix.shape[major])
+    peak = route.usage.plus(12 * matrix.shape[major])
     index, value = index_dtype(matrix.shape[1 - major]).itemsize, float_dtype(store.dtype).itemsize
     per_entry = index + value + (turned.entry_dtype(store.dtype).itemsize if turns else 0)
     most = (3 if store.dask_arrays else 1) * sparsity.entries * per_entry + MB
     room = max(0, min(resources.memory - peak.bound, demand.most_kept)) if resources.shared else 0
     likely = sparsity.entries * sparsity.share
     kept = Usage().plus(min(room, most), likely * (per_entry - value + _value_bytes(store, demand)))
-    route = route._replace(copy=Stash, copy_sweep=copy_sweep, peak=peak.plus(*kept), kept=kept, turns=turns)
+    route = route._replace(copy=Stash, copy_sweep=copy_sweep, usage=peak.plus(*kept), kept=kept, turns=turns)
 
     if store.resident and sparsity.share == 1:
         return route, False

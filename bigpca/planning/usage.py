@@ -12,6 +12,6 @@ class Usage(NamedTuple):
     def plus(self, bound: int, likely: float | None = None) -> Self:
         return type(self)(self.bound + bound, self.likely + int(bound if likely is None else min(bound, likely)))
 
-    def or_else(self, other: Self) -> Self:
+    def max(self, other: Self) -> Self:
         """For two stages that follow each other."""
         return type(self)(max(self.bound, other.bound), max(self.likely, other.likely))

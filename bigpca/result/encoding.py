@@ -29,6 +29,8 @@ def encode(result: xr.Dataset, streamed: list[str]) -> xr.Dataset:
     layout = {"arrays": [*streamed, *map(str, plain.variables)], "coordinates": coords, "stacked": stacked}
     if as_given := [str(n) for n, v in plain.variables.items() if v.dtype.kind in "iuf" and _CODING & set(v.attrs)]:
         layout["numbers"] = as_given
+        for name in (name for name in as_given if "_FillValue" not in plain[name].attrs):
+            plain.variables[name].encoding = {"_FillValue": None}  # Or one would be added, and open as an attribute.
     plain.attrs = {**_plain_attributes(result.attrs), _LAYOUT: json.dumps(layout)}
     return plain
 

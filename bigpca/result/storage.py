@@ -149,7 +149,7 @@ class ResultWriter:
             warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
             # Zarr encodes ten chunks at once, and would make those of long labels large.
             chunks = {
-                n: {"chunks": _LABEL_CHUNK}
+                n: {**v.encoding, "chunks": _LABEL_CHUNK}
                 for n, v in plain.variables.items()
                 if v.ndim == 1 and not v.chunks and v.size > _LABEL_CHUNK
             }

@@ -7,6 +7,7 @@ from typing import Any
 
 from bigpca.errors import BigPCAError, listing
 from bigpca.matrix import Source, label_bytes
+from bigpca.matrix.view import unpacked_bytes
 from bigpca.options import Options
 from bigpca.paths import PathLike, existing_path, is_path, is_remote
 from bigpca.sources import csv_files, excel, hdf5, matrix_market, netcdf, npy, parquet, plink, zarr_stores
@@ -38,7 +39,9 @@ def open_source(data: Any, options: Options, memory: int, taken: int = 0) -> Sou
             f"The data has shape {shape}, and PCA needs observations by features. "
             "Give an array of two or more dimensions, none of them empty."
         )
-    return replace(source, held=source.held + source.store.held)
+    by_name = (options.metadata, options.observations, options.weights, options.checkpoint)
+    unpacked = unpacked_bytes(source.coords) if any(option is not None for option in by_name) else 0
+    return replace(source, held=source.held + source.store.held + unpacked)
 
 
 def _open_path(name: PathLike, request: Request, options: Options) -> Source:
