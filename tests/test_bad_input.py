@@ -77,7 +77,7 @@ def test_unusable_data(data, message):
         ({"n_components": 4}, "too many.*3 or fewer"),
         *[({"n_components": k}, "n_components") for k in (0, -1, 1.0, 2.5, True, "2")],
         *[({"memory": size}, "memory") for size in ("lots", "GB", 4, -1, float("nan"))],
-        ({"solver": "magic"}, "'auto', 'gram', 'tsqr'"),
+        ({"solver": "magic"}, "'auto', 'gram', 'krylov', 'tsqr'"),
         ({"scale": "yes"}, "True, False"),
         ({"ddof": 9}, "too few"),
         ({"tol": 0}, "tol"),

@@ -51,12 +51,21 @@ def compiled(function: Kernel) -> Kernel:
     return kernel
 
 
-def row_by_row(arguments: str) -> Callable[[Kernel], Kernel]:
-    """For a kernel over a tile of either float type, which its ``arguments`` call ``real``."""
+def for_floats(*arguments: str) -> Callable[[Kernel], Kernel]:
+    """For a kernel that `load_compiler` loads, with ``real`` in its ``arguments`` as either float type."""
 
     def decorate(function: Kernel) -> Kernel:
-        _signatures[function] = [f"({arguments},)".replace("real", real) for real in ("f4", "f8")]
-        fast = compiled(function)
+        _signatures[function] = [f"({each},)".replace("real", real) for each in arguments for real in ("f4", "f8")]
+        return compiled(function)
+
+    return decorate
+
+
+def row_by_row(arguments: str) -> Callable[[Kernel], Kernel]:
+    """For such a kernel whose first argument is a tile, and which NumPy can run too."""
+
+    def decorate(function: Kernel) -> Kernel:
+        fast = for_floats(arguments)(function)
 
         @wraps(function)
         def kernel(tile: Any, *others: Any) -> Any:

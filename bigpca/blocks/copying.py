@@ -3,7 +3,7 @@
 import numpy as np
 
 from bigpca.blocks import Array
-from bigpca.blocks.compiling import compiled
+from bigpca.blocks.compiling import for_floats
 
 _WORTH_COMPILING = 2**18  # Elements.
 
@@ -17,7 +17,7 @@ def copy_into(out: Array, values: Array) -> None:
         out[...] = values
 
 
-@compiled
+@for_floats(*(f"real[:, :], Array({given}, 2, 'A', readonly=True)" for given in ("f4", "f8")))
 def _turn(out: Array, values: Array) -> None:
     """In squares, which keeps both ends in cache."""
     rows, columns = out.shape

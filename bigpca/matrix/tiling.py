@@ -81,7 +81,8 @@ class Tiler(NamedTuple):
         for start in range(0, total, self.length):
             stop = min(start + self.length, total)
             part = values[start:stop] if taken is None else values[taken[start:stop]]
-            part = part if self.across.chosen is None else part[:, self.across.chosen]
+            if (chosen := self.across.chosen) is not None:  # Either way keeps the order in which it lies.
+                part = part.take(chosen, axis=1) if part.flags.c_contiguous else part[:, chosen]
             part = part if self.by_rows else part.T
             copy_into(tile := buffer[: part.size].reshape(part.shape), part)
             del part

@@ -29,5 +29,5 @@ __all__ = [
 
 
 def check_solver(name: object) -> None:
-    if name not in (known := ["auto", *dict.fromkeys(method.solver.name for method in METHODS)]):
+    if name not in (known := ["auto", *sorted({method.solver.name for method in METHODS})]):
         raise BigPCAError(f"solver={name!r} is not valid. Give one of {listing(known)}.")
