@@ -36,7 +36,7 @@ def _copy_dense(matrix: Matrix, route: Route, engine: Engine) -> Store:
     sweep = route.copy_sweep
     assert sweep is not None and route.copy is not None
     copy: Any = route.copy(sweep.grid, matrix.store.dtype)  # type: ignore[call-arg, arg-type]
-    copy.create()
+    copy.create(route.sweep.grid)
     with ExitStack() as on_error:
         boxes = list(sweep.grid.boxes())
         if isinstance(copy, Scratch):

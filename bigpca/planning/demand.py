@@ -7,7 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bigpca.engine import Resources
-from bigpca.matrix import Form, Matrix
+from bigpca.matrix import Form, Matrix, label_bytes
+from bigpca.matrix.view import is_packed_text
 from bigpca.solvers import Iteration, Method
 
 MB = 2**20
@@ -191,7 +192,9 @@ def _cells(matrix: Matrix) -> int:
 
 
 def _saving_bytes(matrix: Matrix) -> int:
-    return int(_LABELS_WRITING * matrix.labels.nbytes)
+    coords = matrix.labels.coords
+    streamed = [dim for dim in coords.dims if is_packed_text(coords, dim)]
+    return int(_LABELS_WRITING * label_bytes(coords.drop_vars(streamed))) + _WRITING * bool(streamed)
 
 
 def _score_bytes(matrix: Matrix, resources: Resources, count: int, scores: Scores) -> int:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import product
 from typing import TypeVar
 
 from bigpca.engine import SMALL, Resources
@@ -73,8 +72,11 @@ def _routes(matrix: Matrix, demand: Demand, resources: Resources) -> Iterator[Ro
     # A cluster's workers use all their threads, whatever the plan says.
     counts = sorted({max(1, int(most * 0.75**i)) for i in range(30)}, reverse=True) if resources.shared else [most]
     if store.sparsity:
-        for threads, shrink in product(counts, _SHRINKS):
-            yield from sparse_routes(matrix, demand, resources._replace(threads=threads), shrink)
+        for using in (resources._replace(threads=threads) for threads in counts):
+            for shrink in _SHRINKS[:3] if demand.passes >= MANY_PASSES else ():  # Smaller slabs cost less than reads.
+                yield from (route for route in sparse_routes(matrix, demand, using, shrink) if route.copy)
+            for shrink in _SHRINKS:
+                yield from sparse_routes(matrix, demand, using, shrink)
         return
     for on_disk in (False, True):
         for threads in counts:

@@ -20,7 +20,7 @@ class Kept(InMemory):
     def __init__(self, grid: Grid, dtype: np.dtype[Any]) -> None:
         self.grid, self.dtype, self.at = Grid.regular(grid.shape), dtype, None
 
-    def create(self) -> None:
+    def create(self, reading: Grid) -> None:
         self.array = np.empty(self.shape, self.dtype)
 
     def write(self, slab: Slab) -> None:
@@ -30,7 +30,7 @@ class Kept(InMemory):
 class Scratch(Store):
     """A temporary copy on disk, written in the boxes of one grid and read in any others.
 
-    Each box has a file, so that no two tasks write to one.
+    Each box has a file, so that no two tasks write to one. In that it lies panel by panel, as it will be read.
     """
 
     pace = RAW_PACE
@@ -38,7 +38,9 @@ class Scratch(Store):
     def __init__(self, grid: Grid, dtype: np.dtype[Any]) -> None:
         self.files, self.grid, self.dtype = grid, Grid.regular(grid.shape), dtype
 
-    def create(self) -> None:
+    def create(self, reading: Grid) -> None:
+        rows, columns, *others = self.files.starts
+        self._panels = Grid(self.shape, (rows, sorted({*columns, *reading.starts[1]}), *others))
         self.folder = Folder(self.nbytes)
 
     def remove(self) -> None:
@@ -47,17 +49,25 @@ class Scratch(Store):
     def write(self, slab: Slab) -> None:
         """Store whole boxes, or the next rows of some."""
         for key, chunk, shared in self.files.overlaps(slab.box):
-            first, values = shared[0].start - chunk[0].start, slab.values[within(shared, slab.box)]
+            first = shared[0].start - chunk[0].start
             with self.folder.reporting(), self._path(key).open("r+b" if first else "wb") as file:
-                file.seek(self.size_of((first, *extent(chunk)[1:])))
-                file.write(np.ascontiguousarray(values, self.dtype).reshape(-1).view(np.uint8).data)
+                for _, panel, part in self._panels.overlaps(shared):
+                    values = np.ascontiguousarray(slab.values[within(part, slab.box)], self.dtype)
+                    file.seek(self._offset(panel, chunk) + first * values[0].nbytes)
+                    file.write(values.reshape(-1).view(np.uint8).data)
 
     def read(self, box: Box) -> Array:
         values = self.empty(box)
         with self.folder.reporting():
             for key, chunk, shared in self.files.overlaps(box):
-                read_box(self._path(key), 0, extent(chunk), within(shared, chunk), values[within(shared, box)])
+                for _, panel, part in self._panels.overlaps(shared):
+                    place = self._path(key), self._offset(panel, chunk), extent(panel)
+                    read_box(*place, within(part, panel), values[within(part, box)])
         return values
+
+    def _offset(self, panel: Box, chunk: Box) -> int:
+        rows, _, *others = extent(chunk)
+        return self.size_of((rows, panel[1].start - chunk[1].start, *others))
 
     def footprint(self, slab: Shape) -> int:
         return self.size_of(slab) + min(self.size_of(slab), self.size_of(self.files.largest))
