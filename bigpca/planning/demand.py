@@ -194,7 +194,9 @@ def _cells(matrix: Matrix) -> int:
 def _saving_bytes(matrix: Matrix) -> int:
     coords = matrix.labels.coords
     streamed = [dim for dim in coords.dims if is_packed_text(coords, dim)]
-    return int(_LABELS_WRITING * label_bytes(coords.drop_vars(streamed))) + _WRITING * bool(streamed)
+    numbers = {name: v.nbytes for name, v in coords.variables.items() if v.dtype.kind in "iuf"}
+    encoded = int(_LABELS_WRITING * label_bytes(coords.drop_vars([*streamed, *numbers])))
+    return encoded + max(numbers.values(), default=0) + _WRITING * bool(streamed)
 
 
 def _score_bytes(matrix: Matrix, resources: Resources, count: int, scores: Scores) -> int:
