@@ -13,6 +13,7 @@ from benchmarks.harness import Settings
 SUITES = {
     "features": "every format, solver, step, analysis and output, through each interface, small and large",
     "jobs": "the large jobs, with their memory, error and floor",
+    "atlas": "raw counts to components in 1 GB, on a store that you give",
     "solvers": "auto beside each forced solver",
     "budgets": "the measured peak beside the plan and the budget",
     "scaling": "the large jobs at ten times the rows",
@@ -30,6 +31,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="it changes the values, and the shapes of `features`")
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="time `features` through the functions alone")
+    parser.add_argument("--store", type=Path, help="the data for `atlas`")
     parser.add_argument("--folder", type=Path, help="keep the data here for the next run")
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
@@ -41,7 +43,9 @@ def main() -> None:
         (folder := (args.folder or Path(temporary)).absolute()).mkdir(parents=True, exist_ok=True)
         for name in args.suites or SUITES:
             print(f"\n## {name}\n", flush=True)
-            import_module(f"benchmarks.{name}").run(Settings(folder, args.pattern, args.seed, args.repeats, args.quick))
+            import_module(f"benchmarks.{name}").run(
+                Settings(folder, args.pattern, args.seed, args.repeats, args.quick, args.store)
+            )
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     seed: int
     repeats: int
     quick: bool
+    store: Path | None
 
     def wants(self, row: str) -> bool:
         return bool(re.search(self.pattern, row))

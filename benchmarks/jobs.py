@@ -87,7 +87,7 @@ _CONTENDERS: dict[str, Callable[[Job, Path], np.ndarray]] = {
 }
 
 
-def _contend(name: str, job: Job, path: Path, little: Path) -> Run:
+def contend(name: str, job: Job, path: Path, little: Path) -> Run:
     with ExitStack() as stack:
         if name.endswith("workers"):
             stack.enter_context(Client(stack.enter_context(cluster(2))))
@@ -103,7 +103,7 @@ def run(settings: Settings) -> None:
         if not (answer := path.with_name(f"{name}.npy")).exists():
             np.save(answer, afresh(_reference, job, path))
         # Taking turns spreads the machine's moods over all.
-        turns = [[afresh(_contend, who, job, path, little) for who in names] for _ in range(settings.repeats)]
+        turns = [[afresh(contend, who, job, path, little) for who in names] for _ in range(settings.repeats)]
         for who, runs in zip(names, zip(*turns, strict=True), strict=True):
             seconds, megabytes, variances = min(runs, key=lambda run: run.seconds)
             error = np.abs(variances / np.load(answer) - 1).max()
