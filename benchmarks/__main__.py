@@ -13,6 +13,8 @@ from benchmarks.harness import Settings
 SUITES = {
     "features": "every format, solver, step, analysis and output, through each interface, small and large",
     "jobs": "the large jobs, with their memory, error and floor",
+    "clusters": "two threads beside one and two workers, and the peers on two workers",
+    "everyday": "the estimator, imputing, a CSV of 1 GB and genotypes, each beside its usual tool",
     "atlas": "raw counts to components in 1 GB, on a store that you give",
     "solvers": "auto beside each forced solver",
     "budgets": "the measured peak beside the plan and the budget",

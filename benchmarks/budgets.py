@@ -9,14 +9,14 @@ import bigpca
 from benchmarks.data import Spec
 from benchmarks.forms import stored
 from benchmarks.harness import Settings, afresh, heading, measured, row
-from benchmarks.solvers import SPECS, form_of
+from benchmarks.solvers import SPECS
 from bigpca.steps import recipe
 
 _TALL, _CELLS = Spec("dense", 160_000, 500), Spec("counts", 35_000, 14_000)
 _AWKWARD = ["Zarr 2, Blosc", "Zarr, 100 kB chunks", "Zarr, one chunk", "Zarr, chunks of columns"]
 _AWKWARD += ["Zarr 2, column-major", "Zarr, sharded", ".npy", "HDF5, gzip", "netCDF"]
 _CASES: list[tuple[str, Spec, str, dict[str, Any]]] = [
-    *((spec.kind, spec, form_of(spec), {}) for spec in SPECS),
+    *((spec.kind, spec, spec.form, {}) for spec in SPECS),
     *((form, _TALL, form, {}) for form in _AWKWARD),
     ("`tsqr`", _TALL, "Zarr", {"solver": "tsqr"}),
     ("`impute`", Spec("gaps", 50_000, 400), "Zarr", {"missing": "impute"}),

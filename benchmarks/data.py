@@ -17,6 +17,11 @@ class Spec(NamedTuple):
     def __str__(self) -> str:
         return f"{self.rows:,} x {self.columns:,}"
 
+    @property
+    def form(self) -> str:
+        """The one that it is stored in, unless a suite is about forms."""
+        return "AnnData Zarr" if "counts" in self.kind else "Zarr"
+
     def make(self) -> Any:
         return _KINDS[self.kind](np.random.default_rng(self.seed), self.rows, self.columns)
 
@@ -40,6 +45,13 @@ def _gaps(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
     values = _dense(rng, rows, columns).astype(np.float64)
     part = values[::2, ::2]
     part[rng.random(part.shape, np.float32) < 0.4] = np.nan
+    return values
+
+
+def _scattered_gaps(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+    """A tenth of the values are missing, anywhere."""
+    values = _dense(rng, rows, columns).astype(np.float64)
+    values[rng.random(values.shape, np.float32) < 0.1] = np.nan
     return values
 
 
@@ -83,8 +95,10 @@ def _counts(rng: np.random.Generator, rows: int, columns: int, level: float = -4
 
 _KINDS = {
     "dense": _dense,
+    "float64": lambda *arguments: _dense(*arguments).astype(np.float64),
     "stiff": _stiff,
     "gaps": _gaps,
+    "scattered gaps": _scattered_gaps,
     "ratings": _ratings,
     "bulk": _bulk,
     "genotypes": _genotypes,

@@ -91,7 +91,7 @@ _MARKED = steps.Select("marked")
 _ARRAYS = ["Zarr", "Zarr 2, Blosc", "Zarr, 100 kB chunks", "Zarr, one chunk", "Zarr, chunks of columns"]
 _ARRAYS += ["Zarr 2, column-major", "Zarr, sharded", ".npy", ".npy, column-major", "HDF5", "HDF5, gzip", "netCDF"]
 _ANNOTATED = ["AnnData Zarr", ".h5ad", ".h5ad, gzip", ".h5ad, CSC", "10x HDF5", "Matrix Market"]
-_impute = partial(statsmodels.PCA, ncomp=COUNT, standardize=False, missing="fill-em", method="eig")
+fill_by_em = partial(statsmodels.PCA, ncomp=COUNT, standardize=False, missing="fill-em", method="eig")
 
 FITS = [
     *(_dense(f"Array in memory, {data}", data, "memory") for data in ("tall", "square", "wide")),
@@ -162,7 +162,7 @@ FITS = [
     _dense("`drop`", "gaps", "Zarr", lambda x: x[~np.isnan(x).any(axis=1)], missing="drop"),
     _dense("`drop_features`", "gaps", "Zarr", lambda x: x[:, ~np.isnan(x).any(axis=0)], missing="drop_features"),
     _dense("`mean`", "gaps", "Zarr", SimpleImputer().fit_transform, missing="mean"),
-    _dense("`impute`", "gaps", "Zarr", missing="impute")._replace(peer_name="statsmodels", peer=_impute),
+    _dense("`impute`", "gaps", "Zarr", missing="impute")._replace(peer_name="statsmodels", peer=fill_by_em),
     _dense("Unstored entries", "ratings", "sparse .h5ad", missing="impute", unstored="missing")._replace(
         peer_name="floor", peer=_thirty_products
     ),

@@ -25,14 +25,10 @@ class Job(NamedTuple):
     recipe: bool = False  # Normalised, logged, cut to the 2,000 most variable genes, and scaled.
     memory: str = "600MB"
 
-    @property
-    def form(self) -> str:
-        return "AnnData Zarr" if "counts" in self.spec.kind else "Zarr"
-
     def paths(self, settings: Settings) -> list[Path]:
         """Of the data, and of a little data to warm up on."""
         little = self.spec._replace(rows=min(self.spec.rows, 3000), columns=min(self.spec.columns, 3000))
-        return [stored(spec._replace(seed=settings.seed), self.form, settings.folder) for spec in (self.spec, little)]
+        return [stored(spec._replace(seed=settings.seed), spec.form, settings.folder) for spec in (self.spec, little)]
 
     def options(self) -> dict[str, object]:
         steps = [Normalize(1e4), Log1p(), TopVariable(2000, flavor="seurat")] if self.recipe else []
@@ -62,7 +58,7 @@ def _capped(job: Job, path: Path) -> np.ndarray:
 
 def _reference(job: Job, path: Path) -> np.ndarray:
     """In float64: a QR and an SVD or, for counts, scanpy."""
-    values = FORMS[job.form].load(path)
+    values = FORMS[job.spec.form].load(path)
     if isinstance(values, anndata.AnnData):
         return peers.scanpy_pca(anndata.AnnData(values.X.astype("f8")), job.count, *_steps(job), dtype="float64")
     centred = values - values.mean(axis=0, dtype=np.float64)
@@ -77,7 +73,6 @@ def _steps(job: Job) -> list[peers.Prepare]:
 _CONTENDERS: dict[str, Callable[[Job, Path], np.ndarray]] = {
     "bigpca": ours,
     "bigpca, capped": _capped,
-    "bigpca, two workers": ours,
     "scikit-learn": lambda job, path: peers.scikit_learn(
         FORMS["Zarr"].load(path), job.count, None if job.count else "full"
     ),
@@ -87,10 +82,10 @@ _CONTENDERS: dict[str, Callable[[Job, Path], np.ndarray]] = {
 }
 
 
-def contend(name: str, job: Job, path: Path, little: Path) -> Run:
+def contend(name: str, job: Job, path: Path, little: Path, workers: int = 0) -> Run:
     with ExitStack() as stack:
-        if name.endswith("workers"):
-            stack.enter_context(Client(stack.enter_context(cluster(2))))
+        if workers:
+            stack.enter_context(Client(stack.enter_context(cluster(workers))))
         return measured(*(partial(_CONTENDERS[name], job, place) for place in (path, little)))
 
 
@@ -99,7 +94,7 @@ def run(settings: Settings) -> None:
     for name, job in JOBS.items():
         if not settings.wants(name):
             continue
-        (path, little), names = job.paths(settings), ["bigpca", "bigpca, capped", "bigpca, two workers", *job.peers]
+        (path, little), names = job.paths(settings), ["bigpca", "bigpca, capped", *job.peers]
         if not (answer := path.with_name(f"{name}.npy")).exists():
             np.save(answer, afresh(_reference, job, path))
         # Taking turns spreads the machine's moods over all.
@@ -109,6 +104,6 @@ def run(settings: Settings) -> None:
             error = np.abs(variances / np.load(answer) - 1).max()
             row(f"`{name}`: {job.spec}" if who == names[0] else "", who, seconds, f"{megabytes:,.0f}", f"{error:.0e}")
         row("", "floor: one read", best(partial(peers.decode, path), 2), None, None)
-        if job.form == "Zarr":
+        if job.spec.form == "Zarr":
             multiply = partial(peers.multiply, job.spec[1:3], job.count or 0, "f4" if job.count else "f8")
             row("", "floor: BLAS", best(multiply, 2), None, None)

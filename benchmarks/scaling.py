@@ -47,7 +47,9 @@ def run(settings: Settings) -> None:
             continue
         path, little = job.paths(settings)
         if not (longer := path.with_name("longer.zarr")).exists():
-            (_repeat_dense if job.form == "Zarr" else _repeat_counts)(path, unfinished := path.with_name("unfinished"))
+            (_repeat_dense if job.spec.form == "Zarr" else _repeat_counts)(
+                path, unfinished := path.with_name("unfinished")
+            )
             unfinished.rename(longer)
         out = settings.folder / "out.zarr"
         once = min(afresh(_fit, job, path, little, out)[:2] for _ in range(settings.repeats))

@@ -23,17 +23,13 @@ SPECS = [
 COUNTS, BUDGETS = (3, 30, 100), (None, "300MB")
 
 
-def form_of(spec: Spec) -> str:
-    return "Zarr" if spec.kind == "dense" else "AnnData Zarr"
-
-
 def run(settings: Settings) -> None:
     """TSQR is left out: it does twice the arithmetic of Gram, and so is never the fastest."""
     heading("Data", "Components", "Budget", "Chosen", "`auto`", "`gram`", "`krylov`", "Over the best")
     for spec, count, memory in product(SPECS, COUNTS, BUDGETS):
         if not settings.wants(f"{spec.kind} {spec} k={count} {memory}"):
             continue
-        path = stored(spec._replace(seed=settings.seed), form_of(spec), settings.folder)
+        path = stored(spec._replace(seed=settings.seed), spec.form, settings.folder)
         fit, seconds = partial(bigpca.pca, path, count, memory=memory), {}
         chosen = fit().solver  # Untimed, or the first solver would pay for fresh memory alone.
         for solver in ("auto", "gram", "krylov"):

@@ -3,7 +3,7 @@
 import io
 import shutil
 from collections.abc import Callable
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,8 +48,12 @@ def _drawn(draw: Callable[[Any], object]) -> Callable[[], None]:
 
 
 def _quietly(arguments: list[Any]) -> None:
-    with redirect_stdout(io.StringIO()), suppress(SystemExit):
-        main(list(map(str, arguments)))
+    try:
+        with redirect_stdout(io.StringIO()):
+            main(list(map(str, arguments)))
+    except SystemExit as ending:
+        if ending.code:
+            raise
 
 
 def _chosen(result: xr.Dataset, method: str, path: Path) -> None:
