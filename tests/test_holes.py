@@ -2,6 +2,7 @@
 
 import shutil
 
+import anndata
 import dask.array as da
 import numpy as np
 import pytest
@@ -105,4 +106,33 @@ def test_a_converted_store_of_counts_is_known_to_be_whole(tmp_path):
     bigpca.convert(counts(50, 8), path := tmp_path / "x.zarr")
     (path / "values/c/0/0").unlink()
     with pytest.raises(BigPCAError, match="written whole"):
+        bigpca.pca(path, 2)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("labels", [np.array(list("abcdefghijkl"), object), np.arange(12) + 0.5, np.arange(12)])
+def test_a_lost_chunk_of_labels_is_refused(labels, zarr_format, rng, tmp_path):
+    data = xr.DataArray(rng.normal(size=(12, 3)), {"sample": labels}, ("sample", "gene"))
+    path, encoding = tmp_path / "x.zarr", {"sample": {"chunks": (4,)}}
+    data.to_dataset(name="x").to_zarr(path, zarr_format=zarr_format, consolidated=False, encoding=encoding)
+    assert bigpca.pca(path, 2)["sample"].values.tolist() == list(labels)
+    (path / "sample" / ("1" if zarr_format == 2 else "c/1")).unlink()
+    with pytest.raises(BigPCAError, match=r"sample lacks chunk (c/)?1, so 4 of its labels are lost"):
+        bigpca.pca(path, 2)
+    assert_pca(bigpca.pca(path, 2, allow_holes=True), data.values)
+
+
+def test_a_label_of_zero_may_have_no_chunk(rng, tmp_path):
+    data = xr.DataArray(rng.normal(size=(6, 3)), {"step": np.arange(6)}, ("step", "place"), name="x")
+    data.to_zarr(path := tmp_path / "x.zarr", consolidated=False, encoding={"step": {"chunks": (1,)}})
+    assert not (path / "step/c/0").exists()
+    assert bigpca.pca(path, 2).step.values.tolist() == list(range(6))
+
+
+@pytest.mark.parametrize("side", ["obs", "var"])
+def test_lost_names_of_cells_or_genes_are_refused(side, rng, tmp_path):
+    anndata.AnnData(rng.normal(size=(12, 5))).write_zarr(path := tmp_path / "x.zarr")
+    for chunk in (path / side / "_index").rglob("0"):
+        chunk.unlink()
+    with pytest.raises(BigPCAError, match=f"{side}/_index.* lacks chunk"):
         bigpca.pca(path, 2)

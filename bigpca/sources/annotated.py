@@ -20,6 +20,7 @@ from bigpca.stores import Compressed, Store
 
 # Makes a store of an HDF5 dataset or a Zarr array. True says that an absent chunk is damage.
 OpenArray = Callable[[Any, bool], Store]
+CheckNames = Callable[[Any, Request], None]
 
 _FORMS = {"csr_matrix": 0, "csc_matrix": 1}
 _USUAL_NAME, _CELL_BYTES = "AAACCTGAGAAACCAT", 16
@@ -60,7 +61,9 @@ def sparse_store(group: Any, open_array: OpenArray, name: object, allow_holes: b
     return Compressed(shape, _FORMS[group.attrs["encoding-type"]], pointers.read(pointers.whole), indices, data, name)
 
 
-def from_group(group: Any, request: Request, holder: object, open_array: OpenArray) -> Source:
+def from_group(
+    group: Any, request: Request, holder: object, open_array: OpenArray, check_names: CheckNames | None = None
+) -> Source:
     read = require("anndata.io", "single-cell", "Reading AnnData").read_elem
     members = {
         key: list(group[key]) if key in group and not hasattr(group[key], "dtype") else []
@@ -83,6 +86,9 @@ def from_group(group: Any, request: Request, holder: object, open_array: OpenArr
         for n, side in zip(store.shape, sides, strict=False)
     )
     request.check_room(needed, f"Holding obs and var of {holder}", "store the matrix with fewer annotations")
+    for side in sides:
+        if check_names and (names := _stored_names(side)) is not None:
+            check_names(names, request)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about older layouts, which it reads well.
         frames = [_read_frame(side, read) for side in sides]
@@ -133,11 +139,17 @@ def _names(dim: str, index: pd.Index) -> Any:
     return {dim: (dim, index.to_numpy())}
 
 
+def _stored_names(frame: Any) -> Any:
+    """The array that holds a stored frame's index, unless that is categorical or has gaps."""
+    names = frame[frame.attrs["_index"]]
+    if names.attrs.get("encoding-type") == "nullable-string-array" and not names["mask"][:].any():
+        return names["values"]
+    return names if hasattr(names, "dtype") else None
+
+
 def _read_frame(group: Any, read: Callable[[Any], Any]) -> pd.DataFrame:
     """anndata would hold a long list of names several times over, as objects."""
-    names = group[group.attrs["_index"]] if group.attrs.get("encoding-version") == "0.2.0" else None
-    if names is not None and names.attrs.get("encoding-type") == "nullable-string-array":
-        names = None if names["mask"][:].any() else names["values"]
+    names = _stored_names(group) if group.attrs.get("encoding-version") == "0.2.0" else None
     if names is None or names.attrs.get("encoding-type") != "string-array" or names.shape[0] <= _NAMES_AT_ONCE:
         return read(group)
     step, text = max(_NAMES_AT_ONCE, *(names.chunks or [0])), names.asstr() if hasattr(names, "asstr") else names

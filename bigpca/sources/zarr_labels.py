@@ -14,10 +14,12 @@ import numpy as np
 import xarray as xr
 
 from bigpca.blocks import Array
+from bigpca.errors import BigPCAError
 from bigpca.libraries import zarr
 from bigpca.sources.conventions import decode_labels, named_in
 from bigpca.sources.request import LABEL_COPIES, Request
-from bigpca.stores.zarr_chunks import dimension_names
+from bigpca.stores.zarr_chunks import absent_files, dimension_names
+from bigpca.stores.zarr_files import store_name
 
 
 def is_mask(array: zarr.Array[Any]) -> bool:
@@ -62,10 +64,23 @@ def coordinates(array: zarr.Array[Any], names: tuple[str, ...], request: Request
             wanted[name] = sibling
     needed = LABEL_COPIES * sum(map(_loaded_size, wanted.values()))
     request.check_room(needed, f"Holding the labels of {array.basename}", "store the array without them")
+    for dim in (dim for dim in names if dim in wanted):
+        check_names(wanted[dim], request)
     raw = xr.Dataset({name: (dimension_names(a), _load(a), cf_attributes(a)) for name, a in wanted.items()})
     # Without the data beside them, xarray would join one-letter labels into a word.
     raw[""] = names, np.broadcast_to(0, array.shape)
     return decode_labels(raw).drop_vars("").set_coords(listed & set(wanted)).load()
+
+
+def check_names(array: zarr.Array[Any], request: Request) -> None:
+    """An absent chunk reads as the fill value. One label may be zero, but names are neither blank nor all alike."""
+    absent = {} if request.allow_holes or array.ndim != 1 else absent_files(array)
+    fill: Any = array.fill_value
+    if sum(absent.values()) > (array.dtype.kind in "biufMm" and fill == fill):
+        raise BigPCAError(
+            f"{store_name(array)} lacks chunk {next(iter(absent))}, so {sum(absent.values()):,} of its labels are "
+            "lost. Copy or write the store again or, if they are meant to be the fill value, set allow_holes=True."
+        )
 
 
 def _groups_around(array: zarr.Array[Any]) -> Iterator[zarr.Group | None]:

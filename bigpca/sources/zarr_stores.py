@@ -14,7 +14,7 @@ from bigpca.sources import annotated
 from bigpca.sources.conventions import decoded, named_in
 from bigpca.sources.request import Request
 from bigpca.sources.values import files_behind
-from bigpca.sources.zarr_labels import cf_attributes, coordinates, is_mask
+from bigpca.sources.zarr_labels import cf_attributes, check_names, coordinates, is_mask
 from bigpca.stores import zarr_location, zarr_store
 from bigpca.stores.zarr_chunks import dimension_names
 from bigpca.stores.zarr_files import store_name
@@ -58,7 +58,7 @@ def from_node(node: zarr.Array[Any] | zarr.Group, request: Request) -> Source:
         request.single(holder)
         return Source(annotated.sparse_store(node, zarr_store, holder, request.allow_holes), paths=files_behind(node))
     elif annotated.holds_anndata(node, request):
-        return replace(annotated.from_group(node, request, holder, zarr_store), paths=files_behind(node))
+        return replace(annotated.from_group(node, request, holder, zarr_store, check_names), paths=files_behind(node))
     else:
         arrays = {name: member for name, member in node.members(max_depth=None) if isinstance(member, zarr.Array)}
         beside = set(named_in(node.attrs, "coordinates")) | {

@@ -107,6 +107,21 @@ def dimension_names(array: zarr.Array[Any]) -> tuple[str, ...] | None:
     return tuple(names) if all(names) and len(set(names)) == array.ndim else None
 
 
+def absent_files(array: zarr.Array[Any]) -> dict[str, int]:
+    """For an array of one dimension: the name of each file that is not there, and how many values it would hold."""
+    step = (array.shards or array.chunks)[0]
+    starts = range(0, array.size, max(step, 1))
+    sizes = {array.metadata.encode_chunk_key((i,)): min(step, array.size - start) for i, start in enumerate(starts)}
+
+    async def absent() -> dict[str, int]:
+        found: list[bool] = []
+        for start in range(0, len(names := list(sizes)), _AT_ONCE):
+            found += await asyncio.gather(*((array.store_path / n).exists() for n in names[start : start + _AT_ONCE]))
+        return {name: size for (name, size), there in zip(sizes.items(), found, strict=True) if not there}
+
+    return zarr.core.sync.sync(absent())
+
+
 def sharding(metadata: dict[str, Any]) -> dict[str, Any] | None:
     """The settings of the sharding codec, if that is the only one and has the usual index."""
     codecs = metadata.get("codecs", ())
