@@ -19,7 +19,7 @@ FEW_ROWS = 40_000  # In all calls together. NumPy takes a fifth of a second over
 _ROW_LENGTH = 500  # A longer row counts as several.
 
 _lock = threading.RLock()
-_helpers: list[Kernel] = []
+_helpers: dict[Kernel, dict[str, Any]] = {}
 _signatures: dict[Kernel, list[str]] = {}
 _kernels: dict[Kernel, Kernel] = {}
 _rows_done = 0
@@ -37,7 +37,13 @@ def either(condition: Any, value: Any, other: Any) -> Any:
 
 def inlined(function: Kernel) -> Kernel:
     """For a helper of kernels."""
-    _helpers.append(function)
+    _helpers[function] = {"inline": "always"}
+    return function
+
+
+def summing(function: Kernel) -> Kernel:
+    """For a helper whose sums may be taken in several lanes at once. The order is still the same in every run."""
+    _helpers[function] = {"fastmath": {"reassoc", "contract"}}
     return function
 
 
@@ -95,7 +101,8 @@ def _compile(function: Kernel) -> Kernel:
             numba.extending.overload(across, inline="always")(lambda length: lambda length: range(length))
             numba.extending.overload(either)(lambda test, a, b: lambda test, a, b: a if test else b)
         while _helpers:
-            numba.extending.register_jitable(inline="always", error_model="numpy")(_helpers.pop())
+            helper, settings = _helpers.popitem()
+            numba.extending.register_jitable(error_model="numpy", **settings)(helper)
         if function not in _kernels:
             options: Any = {"nogil": True, "error_model": "numpy"}
             try:

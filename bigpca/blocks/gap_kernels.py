@@ -3,7 +3,9 @@
 import numpy as np
 
 from bigpca.blocks import Array
-from bigpca.blocks.compiling import compiled, inlined
+from bigpca.blocks.compiling import compiled, inlined, summing
+
+_STRIP = 200  # Gaps of a row that are taken at once.
 
 
 @compiled
@@ -52,11 +54,22 @@ def observed_entries(features: Array, values: Array, weights: Array, sums: Array
 
 
 @inlined
-def _add_outer(system: Array, vector: Array, sign: float) -> None:
-    for a in range(len(vector)):
-        factor, row = sign * vector[a], system[a]
-        for b in range(len(vector)):
-            row[b] += factor * vector[b]
+def _gather(loadings: Array, feature: int, strip: Array, place: int) -> None:
+    """A feature has too few loadings to fill the processor's lanes, so a strip has them turned, as a column."""
+    j, e = np.uint64(feature), np.uint64(place)
+    for a in range(np.uint64(loadings.shape[1])):
+        strip[a, e] = loadings[j, a]
+
+
+@summing
+def _add_products(system: Array, strip: Array, length: int, sign: float) -> None:
+    """Add the products of the strip's rows, as far as ``length``, to the lower triangle."""
+    for a in range(np.uint64(len(strip))):
+        for b in range(a + np.uint64(1)):
+            total = 0.0
+            for e in range(np.uint64(length)):
+                total += strip[a, e] * strip[b, e]
+            system[a, b] += sign * total
 
 
 @inlined
@@ -77,14 +90,6 @@ def _solve(system: Array, right: Array, least: float) -> None:
             right[c] -= system[a, c] * right[a]
 
 
-@inlined
-def _dot(a: Array, b: Array) -> float:
-    total = 0.0
-    for c in range(len(a)):
-        total += a[c] * b[c]
-    return total
-
-
 @compiled
 def centred_without_gaps(tile: Array, center: Array, out: Array) -> None:
     for i in range(len(tile)):
@@ -94,27 +99,37 @@ def centred_without_gaps(tile: Array, center: Array, out: Array) -> None:
 
 
 @compiled
-def complete_rows(tile: Array, products: Array, center: Array, scale: Array, loadings: Array, noise: float) -> None:
+def complete_rows(
+    tile: Array, products: Array, center: Array, scale: Array, loadings: Array, whole: Array, noise: float
+) -> None:
     """Fill each row's gaps from a ridge regression of its other values on their loadings.
 
     ``products`` are those of its known, standardised values with the loadings, and are used up.
+    ``whole`` is the system of a row without gaps.
     """
-    whole = np.eye(loadings.shape[1]) * noise
-    for vector in loadings:
-        _add_outer(whole, vector, 1.0)
-    system, gaps = np.empty_like(whole), np.empty(tile.shape[1] + 1, np.int64)
+    system, strip, gaps = np.empty_like(whole), np.empty((len(whole), _STRIP)), np.empty(tile.shape[1] + 1, np.uint64)
     for i in range(len(tile)):
         count = 0
         for j in range(tile.shape[1]):
-            gaps[count] = j
+            gaps[np.uint64(count)] = j
             count += (tile[i, j] != tile[i, j]) & (center[j] == center[j])
-        if count:
-            system[:] = whole
-            for j in gaps[:count]:
-                _add_outer(system, loadings[j], -1.0)
-            _solve(system, products[i], noise)
-            for j in gaps[:count]:
-                tile[i, j] = center[j] + scale[j] * _dot(loadings[j], products[i])
+        if not count:
+            continue
+        for a in range(len(whole)):
+            for b in range(a + 1):
+                system[a, b] = whole[a, b]
+        for start in range(0, count, _STRIP):
+            length = min(_STRIP, count - start)
+            for e in range(length):
+                _gather(loadings, gaps[start + e], strip, e)
+            _add_products(system, strip, length, -1.0)
+        causes = products[i]
+        _solve(system, causes, noise)
+        for gap in gaps[:count]:
+            predicted = 0.0
+            for a in range(len(causes)):
+                predicted += loadings[gap, a] * causes[a]
+            tile[i, gap] = center[gap] + scale[gap] * predicted
 
 
 @compiled
@@ -122,20 +137,27 @@ def regress_lines(
     indptr: Array, indices: Array, data: Array, center: Array, scale: Array, loadings: Array, noise: float
 ) -> tuple[Array, Array]:
     """The same regression for each sparse line, on its stored values alone: coefficients, and residuals of those."""
-    count = loadings.shape[1]
-    coefficients, residuals, system = np.zeros((len(indptr) - 1, count)), np.empty(len(data)), np.empty((count, count))
+    count, lengths = loadings.shape[1], np.append(np.diff(indptr), 0)
+    coefficients, residuals = np.empty((len(indptr) - 1, count)), np.empty(len(data))
+    # The values are one more row of the strip, and so their products one more row of the system.
+    system, strip = np.empty((count + 1, count + 1)), np.empty((count + 1, lengths.max()))
     for i in range(len(coefficients)):
-        system[:], right = 0, coefficients[i]
+        line, causes = slice(indptr[i], indptr[i + 1]), coefficients[i]
+        features, values, rest = indices[line], data[line], residuals[line]
+        for e in range(len(rest)):
+            j = np.uint64(features[e])
+            rest[e] = strip[count, e] = (values[e] - center[j]) / scale[j]
+            _gather(loadings, j, strip, e)
+            if rest[e] != rest[e]:
+                rest[e] = strip[:, e] = 0.0
+        system[:] = 0
+        _add_products(system, strip, len(rest), 1.0)
         for a in range(count):
-            system[a, a] = noise
-        for e in range(indptr[i], indptr[i + 1]):
-            j = indices[e]
-            residuals[e] = (data[e] - center[j]) / scale[j]
-            if residuals[e] == residuals[e]:
-                _add_outer(system, loadings[j], 1.0)
-                for a in range(count):
-                    right[a] += residuals[e] * loadings[j, a]
-        _solve(system, right, noise)
-        for e in range(indptr[i], indptr[i + 1]):
-            residuals[e] = residuals[e] - _dot(loadings[indices[e]], right) if residuals[e] == residuals[e] else 0.0
+            system[a, a] += noise
+            causes[a] = system[count, a]
+        _solve(system, causes, noise)
+        for a in range(count):
+            cause = causes[a]
+            for e in range(len(rest)):
+                rest[e] -= cause * strip[a, e]
     return coefficients, residuals

@@ -58,11 +58,11 @@ class Model(NamedTuple):
 
     def complete(self, unknown_unstored: bool, tiles: Iterator[Tile], dense_rows: int) -> Iterator[Tile]:
         loadings = np.ascontiguousarray(self.loadings)
-        vectors = loadings / self.scale[:, None]
+        vectors, whole = loadings / self.scale[:, None], loadings.T @ loadings + self.noise * np.eye(loadings.shape[1])
         densify = _with_unstored_as_gaps if unknown_unstored else Sparse.dense
         for where, values in dense_tiles(tiles, dense_rows, densify):
             gap_kernels.centred_without_gaps(values, self.center, known := np.empty_like(values))
-            gap_kernels.complete_rows(values, known @ vectors, self.center, self.scale, loadings, self.noise)
+            gap_kernels.complete_rows(values, known @ vectors, self.center, self.scale, loadings, whole, self.noise)
             yield Tile(where, values)
 
 

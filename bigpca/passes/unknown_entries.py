@@ -159,5 +159,6 @@ def _sums(product: _Product, scaling: Scaling, tiles: Iterator[Tile]) -> Several
         rows = np.column_stack([np.ones(len(lines)), causes, scores]) * weights[:, None]
         of_residuals.add(rest, rows)
         of_causes += causes.T @ rows
-        squares += rest.with_data(rest.data**2).scaled(weights).column_sums()
+        np.square(rest.data, out=rest.data)
+        squares += (rest.scaled(weights) if len(scaling.rows) else rest).column_sums()
     return Several([Total(of_residuals.total()), Total(of_causes), Total(squares)])

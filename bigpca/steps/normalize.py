@@ -90,10 +90,12 @@ def _log_sums(block: Block) -> Array:
 def _size_factors(reference: Array, block: Block) -> Array:
     usable, factors = np.isfinite(reference), []
     for rows in block.columns(usable).dense_rows() if usable.any() else ():
-        ratios = np.log(np.where(rows > 0, rows, np.nan)) - reference[usable]
-        if np.isnan(ratios).all(axis=1).any():
+        if not (counted := np.count_nonzero(rows > 0, axis=1)).all():
             break
-        factors.append(np.exp(np.nanmedian(ratios, axis=1)))
+        # Logarithms keep the order, so only the middle two ratios need one. Zeros sort first.
+        ratios = np.sort(rows * np.exp(-reference[usable]), axis=1)
+        middle = ratios.shape[1] - 1 - np.column_stack([(counted - 1) // 2, counted // 2])
+        factors.append(np.sqrt(np.take_along_axis(ratios, middle, axis=1)).prod(axis=1))
     if sum(map(len, factors)) < block.shape[0]:
         raise BigPCAError(
             "An observation has no count in any of the features that the size factors were fitted on. "

@@ -1,6 +1,9 @@
 """Uncompressed arrays in files. They are read, not mapped, because mapped pages count as resident memory."""
 
 import math
+from collections.abc import Iterable
+from functools import reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,8 @@ from bigpca.stores.base import RAW_PACE, Store, reporting
 from bigpca.stores.folders import Folder
 from bigpca.stores.grid import Box, Grid, Shape
 from bigpca.stores.memory import InMemory
+
+_AT_ONCE = 2**22  # Bytes.
 
 
 def read_box(path: Path, offset: int, shape: Shape, box: Box, out: Array) -> None:
@@ -27,16 +32,22 @@ def read_box(path: Path, offset: int, shape: Shape, box: Box, out: Array) -> Non
     corner = offset + sum(span.start * stride for span, stride in zip(box, strides, strict=True))
     starts = corner + sum(np.ix_(*(np.arange(n) * stride for n, stride in zip(out.shape[:cut], strides, strict=False))))
     with path.open("rb", buffering=-1 if is_remote(path) else 0) as file:
-        for index, start in zip(np.ndindex(out.shape[:cut]), np.ravel(starts).tolist(), strict=True):
+        for run, start in zip(_runs(out.view(np.uint8), cut), np.ravel(starts).tolist(), strict=True):
             file.seek(start)
-            read_exactly(file, out[index])
+            if (received := file.readinto(run) if run.size <= _AT_ONCE else 0) < run.size:
+                read_exactly(file, run.reshape(-1)[received:])
+
+
+def _runs(values: Array, depth: int) -> Iterable[Array]:
+    """The parts at each position along the first so many axes."""
+    return reduce(lambda parts, _: chain.from_iterable(parts), range(depth), [values])
 
 
 def read_exactly(stream: Any, out: Array) -> None:
     """Fill a contiguous array from a stream, a few megabytes at a time in case the stream buffers them."""
     wanted = out.reshape(-1).view(np.uint8).data
     while wanted:
-        if not (received := stream.readinto(wanted[: 2**22])):
+        if not (received := stream.readinto(wanted[:_AT_ONCE])):
             raise EOFError("it ends early")
         wanted = wanted[received:]
 
