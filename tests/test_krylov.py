@@ -135,6 +135,24 @@ def test_auto_hands_over_when_krylov_is_slow_or_not_accurate_enough(rng, monkeyp
         assert_pca(result, x, rtol=1e-6)
 
 
+def test_an_iteration_outlasts_its_patience_only_when_the_end_is_near():
+    squares, passes = 1 / (1 + 0.01 * np.arange(2000)), []
+
+    def run(patience):
+        passes.clear()
+        iteration = krylov.Iteration(16, 16, 384, passes=5, patience=patience)
+        return krylov.iterate(
+            lambda b: passes.append(b) or squares[:, None] * b, 2000, 8, iteration, 1e-6, "float64", 0
+        )
+
+    run(None)
+    needed = len(passes)
+    assert_allclose(run(needed - 1).squares, squares[:8], rtol=1e-6)
+    with pytest.raises(krylov.SlowError):
+        run(needed // 2)
+    assert len(passes) < 0.7 * needed
+
+
 @pytest.mark.parametrize(("factors", "solver"), [(8, "krylov"), (2, "gram")])
 @pytest.mark.parametrize("turned", [False, True])
 def test_auto_sees_on_one_tile_that_components_reach_into_noise(factors, solver, turned, rng, monkeypatch):

@@ -18,6 +18,7 @@ MOST_PASSES = 2000
 _FEWEST_PASSES = 4  # Until then, a few outlying variances can make a flat spectrum look well parted.
 _CLUSTER = 1e-3  # Variances this close may hide further copies from a block.
 _NEIGHBOURS = 8  # Half of the narrowest block.
+_GRACE = 1.35  # Times its patience, for an iteration that is about to finish.
 _NOISE_UNSEEN = 3  # Some of the rounding lies outside the basis.
 _ROUNDING = {"float32": 1e-9, "float64": 4 * EPSILON}  # Of the first variance: no residual is known below it.
 
@@ -30,7 +31,7 @@ class Iteration(NamedTuple):
     capacity: int
     passes: int  # A guess at how many it takes.
     break_even: int | None = None  # After so many, factoring would have been quicker.
-    patience: int | None = None  # After so many, it gives way to factoring.
+    patience: int | None = None  # After so many, it gives way to factoring, unless the end is near.
 
 
 class SlowError(Exception):
@@ -93,6 +94,7 @@ class _Search:
     ) -> None:
         self.apply, self.count, self.iteration, self.tol, self.rng = apply, count, iteration, tol, rng
         self.rounding, self.residual_tol, self.passes = _ROUNDING[precision], 0.1 * tol**0.5, 0
+        self.passes_left = np.inf
 
     def run(self, block: Array, fewest: int) -> Spectrum:
         size, earliest = block.shape[1], self.passes + fewest
@@ -120,6 +122,7 @@ class _Search:
                     leading = weights[:, : self.count]
                     vectors, squares = basis[:used].T @ leading, np.maximum(squares[: self.count], 0)
                     return Spectrum(squares, vectors, errors=errors, residuals=(block, links @ leading))
+                self.passes_left = self._forecast(squares, weights, links)
                 if used + len(block) > capacity:
                     kept = weights[:, : (self.count + capacity - len(block)) // 2]
                     _combine(basis[:used], kept)
@@ -129,7 +132,8 @@ class _Search:
             projected[used : used + len(block), :used] = links
 
     def _product(self, block: Array) -> Array:
-        if self.iteration.patience is not None and self.passes >= self.iteration.patience:
+        patience = self.iteration.patience or np.inf
+        if self.passes >= patience and not self.passes + self.passes_left <= _GRACE * patience:
             raise SlowError
         if self.passes >= MOST_PASSES:
             raise BigPCAError(
@@ -161,6 +165,13 @@ class _Search:
         for _ in range(3 if room else 0):
             block = scipy.linalg.qr((block - block @ basis.T @ basis).T, mode="economic", check_finite=False)[0].T
         return block, block @ rest.T
+
+    def _forecast(self, squares: Array, weights: Array, links: Array) -> float:
+        """The passes that are left, by Chebyshev's bound for the last variance and the one a block beyond it."""
+        last, beyond = squares[self.count - 1], squares[min(self.count + len(links), len(squares)) - 1]
+        with np.errstate(all="ignore"):
+            residual = np.max(np.linalg.norm(links @ weights[:, : self.count], axis=0) / squares[: self.count])
+            return np.maximum(1, np.log(residual / self.residual_tol) / np.arccosh(2 * last / beyond - 1))
 
     def _errors(self, squares: Array, weights: Array, links: Array, skew: Array, size: int) -> Array | None:
         """The likely error of each variance, or None if more passes would improve one that needs it."""
