@@ -9,6 +9,7 @@ import h5py
 import numcodecs
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse as sp
 import xarray as xr
 import zarr
@@ -97,6 +98,7 @@ def sparse_folder(tmp_path_factory):
         [sp.csr_matrix(rng.poisson(rates, (200, 10, 5000)).reshape(-1, 5000), dtype="f4") for _ in range(5)] * 5
     )
     anndata.AnnData(x).write_zarr(folder / "rows.zarr")
+    scipy.io.mmwrite(folder / "x.mtx", x[:20_000].astype(int))
     anndata.AnnData(x.tocsc()).write_h5ad(folder / "columns.h5ad")
     yield folder
     shutil.rmtree(folder)
@@ -110,6 +112,7 @@ def sparse_folder(tmp_path_factory):
         ("'rows.zarr'", "pca(data, 5, memory=M, steps=[TopVariable(500), PearsonResiduals()])", 100),
         ("'columns.h5ad'", "pca(data, 5, memory=M, steps=[Log1p(), TopVariable(500)], solver='tsqr')", 120),
         ("'columns.h5ad'", "pca(data, 5, memory=M)", 150),
+        ("'x.mtx'", "pca(data, 5, memory=M)", 120),
         ("pca('rows.zarr', 5, steps=[Log1p()])", "outliers(data, 'rows.zarr', memory=M)", 120),
         ("anndata.read_zarr('rows.zarr')", "pca([data, data], 5, memory=M, steps=[Log1p()])", 120),
         ("sp.vstack([np.ones((500, 10_000), 'f4'), sp.eye(10**6, 10_000)], 'csc')", "pca(data, 1, memory=M)", 150),

@@ -18,6 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import bigpca
 from bigpca import BigPCAError, BigPCAWarning
 from bigpca.errors import BudgetError
+from bigpca.sources import market_entries
 from bigpca.steps import FilterCells, Log1p, Normalize, RegressOut, TopVariable
 from tests.oracle import assert_pca, counts
 
@@ -126,6 +127,41 @@ def test_10x_uses_the_genes_unless_told_otherwise(name, tmp_path):
     assert_pca(bigpca.pca(path, 2, array="Antibody Capture"), x[:, 10:])
     with pytest.raises(BigPCAError, match="right way round already"):
         bigpca.pca(path, 2, array="Gene Expression", transpose=True)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Every Matrix Market file is too large to be parsed whole at ease."""
+    for name, value in {"_BLOCK": 64, "_PARSING": 0, "_PER_ENTRY": 10**6}.items():
+        monkeypatch.setattr(market_entries, name, value)
+
+
+@pytest.mark.parametrize("order", ["csr", "csc"])
+@pytest.mark.parametrize("field", ["integer", "real", "pattern"])
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b" \n\n"])
+def test_a_large_matrix_market_file_goes_through_the_disk(order, field, ending, small_blocks, tmp_path):
+    x = counts(40, 25) * (np.arange(40) % 7 > 0)[:, None]
+    x = {"integer": x.astype(int), "real": x / 8, "pattern": (x > 0) * 1.0}[field]
+    scipy.io.mmwrite(path := tmp_path / "x.mtx", sp.coo_array(x).asformat(order), "two\nlines", field)
+    banner, *comments, body = path.read_bytes().split(b"\n", 3)
+    path.write_bytes(b"\n".join([banner, *comments, body.replace(b"\n", ending).rstrip()]))
+    assert_pca(bigpca.pca(path, 3, memory="100MB"), x)
+
+
+def test_a_large_10x_folder_keeps_its_names_and_is_checked(small_blocks, tmp_path):
+    write_ranger(tmp_path, x := counts(40, 25), ["Gene Expression"] * 25)
+    assert_pca(result := bigpca.pca(tmp_path, 3, memory="100MB"), x)
+    assert (result.observation[39], result.feature[24]) == ("AC39-1", "g24")
+    lines = gzip.decompress((path := tmp_path / "matrix.mtx.gz").read_bytes()).splitlines(True)
+    for changed, message in [
+        (lines[:-2], f"has {np.count_nonzero(x) - 2} entries, and its header promises"),
+        ([*lines[:-1], b"26 1 1\n"], "out of bounds"),
+        ([*lines[:3], lines[-1], *lines[3:-1]], "parsed whole.*in the order of its rows"),
+    ]:
+        path.write_bytes(gzip.compress(b"".join(changed)))
+        with pytest.raises(BigPCAError, match=message):
+            bigpca.pca(tmp_path, 3, memory="100MB")
+    assert_pca(bigpca.pca(tmp_path, 3, memory=2 * 10**6 * np.count_nonzero(x)), x)
 
 
 def test_bad_10x_folders(tmp_path):

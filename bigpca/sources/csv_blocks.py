@@ -29,7 +29,7 @@ class Block(NamedTuple):
 
 def parsed(file: IO[bytes], layout: Layout, text: Collection[int], size: int, threads: int) -> Iterator[Block]:
     """In order. Columns are given as text if they are among ``text``, or have no numbers alone in the first block."""
-    pieces = _pieces(file, size)
+    pieces = whole_lines(file, size)
     yield (first := _rows(_leniently, next(pieces, b""), layout, text))
     text = {*first.text, *np.flatnonzero(np.isnan(first.values).all(axis=0)).tolist()}
     del first
@@ -41,8 +41,8 @@ def parsed(file: IO[bytes], layout: Layout, text: Collection[int], size: int, th
                 yield waiting.popleft().result()
 
 
-def _pieces(file: IO[bytes], size: int) -> Iterator[bytes]:
-    """Whole lines, cut outside quotes."""
+def whole_lines(file: IO[bytes], size: int) -> Iterator[bytes]:
+    """Pieces of about this size, cut outside quotes."""
     rest = b""
     while len(more := file.read(size)) == size:
         piece = rest + more

@@ -1,22 +1,19 @@
-"""Matrix Market files, which are parsed whole, and the folders in which Cell Ranger puts one beside its names."""
+"""Matrix Market files, and the folders in which Cell Ranger puts one beside its names."""
 
 import csv
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 import pandas as pd
-import scipy
 
 from bigpca.errors import BigPCAError, listing
 from bigpca.matrix import Source
 from bigpca.sources import tenx
+from bigpca.sources.market_entries import read_entries, read_header
 from bigpca.sources.request import Request
 from bigpca.sources.text_files import opened
-from bigpca.sources.values import store_of
 
 SUFFIXES = (".mtx", ".mtx.gz")
-_PARSING_BYTES = 36  # For each entry: as parsed, and compressed.
 
 
 def matrices_in(folder: Path) -> list[Path]:
@@ -40,29 +37,21 @@ def open_folder(folder: Path, request: Request) -> Source:
 
 
 def open_path(path: Path, request: Request) -> Source:
-    barcodes, features = _name_files(path)
-    with opened(path) as file:
-        *shape, entries, form, _, symmetry = scipy.io.mminfo(_Lines(file))
-    if 0 in shape or (symmetry != "general" and (form == "array" or shape[0] != shape[1])):  # SciPy may crash on these.
-        raise BigPCAError(f"{path} is a {symmetry} {form} of shape {tuple(shape)}. Give a general one, with values.")
-    parsing = _PARSING_BYTES * entries * (1 if symmetry == "general" else 2) + 16 * max(shape)
-    request.check_room(parsing, f"{path} is parsed whole, which", "give Cell Ranger's .h5 file, which is not")
-    with opened(path) as file:
-        values = scipy.io.mmread(_Lines(file))
+    header, (barcodes, features) = read_header(path), _name_files(path)
     if not (barcodes and features):
         request.single(path)
-        return Source(store_of(values), held=parsing)
+        return read_entries(path, header, False, request)
     cells, genes = _read(barcodes)[0], _read(features)
-    if sorted(shape) != sorted([len(cells), len(genes)]):
+    if sorted(header.shape) != sorted([len(cells), len(genes)]):
         raise BigPCAError(
-            f"{path} has shape {tuple(shape)}, and lies beside {len(genes):,} features and {len(cells):,} barcodes. "
+            f"{path} has shape {header.shape}, and lies beside {len(genes):,} features and {len(cells):,} barcodes. "
             "Give files that belong together, without header lines in the last two."
         )
-    values = values.T if shape == [len(genes), len(cells)] else values
+    bare = read_entries(path, header, header.shape == (len(genes), len(cells)), request)
     genes = genes.iloc[:, :3].set_axis(
         ["gene_ids", "name", "feature_types"][: genes.shape[1]] if 1 in genes else ["name"], axis=1
     )
-    return replace(tenx.as_source(store_of(values), path, cells, genes, request.array), held=parsing)
+    return replace(tenx.as_source(bare.store, path, cells, genes, request.array), held=bare.held)
 
 
 def _name_files(matrix: Path) -> tuple[Path | None, Path | None]:
@@ -74,20 +63,6 @@ def _name_files(matrix: Path) -> tuple[Path | None, Path | None]:
         return next((path for name in names if (path := matrix.with_name(name)).exists()), None)
 
     return find("barcodes"), find("features", "genes")
-
-
-class _Lines:
-    """SciPy's parser ends the process at a zero byte, or at a last line with a space and no line break."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._ending = file, b"\n"
-
-    def read(self, size: int = -1) -> bytes:
-        if b"\0" in (text := self._file.read(max(size, 2**20))):
-            raise ValueError("it has zero bytes among its text")
-        if not text:
-            text, self._ending = self._ending, b""
-        return text
 
 
 def _read(path: Path) -> pd.DataFrame:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from functools import reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -31,6 +30,7 @@ def read_box(path: Path, offset: int, shape: Shape, box: Box, out: Array) -> Non
     strides = [math.prod(shape[axis + 1 :]) * out.itemsize for axis in range(len(shape))]
     corner = offset + sum(span.start * stride for span, stride in zip(box, strides, strict=True))
     starts = corner + sum(np.ix_(*(np.arange(n) * stride for n, stride in zip(out.shape[:cut], strides, strict=False))))
+    file: Any
     with path.open("rb", buffering=-1 if is_remote(path) else 0) as file:
         for run, start in zip(_runs(out.view(np.uint8), cut), np.ravel(starts).tolist(), strict=True):
             file.seek(start)
@@ -40,7 +40,7 @@ def read_box(path: Path, offset: int, shape: Shape, box: Box, out: Array) -> Non
 
 def _runs(values: Array, depth: int) -> Iterable[Array]:
     """The parts at each position along the first so many axes."""
-    return reduce(lambda parts, _: chain.from_iterable(parts), range(depth), [values])
+    return chain.from_iterable(_runs(values, depth - 1)) if depth else [values]
 
 
 def read_exactly(stream: Any, out: Array) -> None:
@@ -73,7 +73,7 @@ class RawFile(Store):
 
 
 class Staging:
-    """Rows of float64, as they come. One block stays in memory; more go to a temporary file that the store owns."""
+    """Rows, as they come. One block stays in memory; more go to a temporary file that the store owns."""
 
     def __init__(self) -> None:
         self.rows = 0
@@ -82,13 +82,13 @@ class Staging:
 
     def append(self, values: Array) -> None:
         if not self.rows:
-            self._first, self._width = values, values.shape[1]
+            self._first, self._row, self._dtype = values, values.shape[1:], values.dtype
         else:
             self._folder = self._folder or Folder(0)
             self._folder.size += values.nbytes
             with self._folder.reporting(), (self._folder.path / "values").open("ab") as file:
                 for block in (self._first, values)[self._first is None :]:
-                    file.write(np.ascontiguousarray(block, np.float64).data)
+                    file.write(np.ascontiguousarray(block, self._dtype).data)
             self._first = None
         self.rows += len(values)
 
@@ -97,6 +97,6 @@ class Staging:
         if self._folder is None:
             assert self._first is not None
             return InMemory(self._first[:rows])
-        store = RawFile(self._folder.path / "values", 0, (rows, self._width), np.dtype(np.float64), fortran=False)
+        store = RawFile(self._folder.path / "values", 0, (rows, *self._row), self._dtype, fortran=False)
         store.folder = self._folder
         return store
