@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bigpca.errors import BigPCAError, BigPCAWarning
-from bigpca.libraries import importing
+from bigpca.libraries import importing, in_turn
 from bigpca.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'bigpca' has no attribute {name!r}")
-    with importing():
+    with importing(), in_turn():
         module = import_module(f"bigpca.{_MODULES.get(name, name)}")
     return getattr(module, name) if name in _MODULES else module
 

@@ -1,6 +1,7 @@
 """Libraries that are imported when first used: those that are slow to load, and those that may not be installed."""
 
 import gc
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -9,7 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from bigpca.errors import BigPCAError
 
-__all__ = ["da", "importing", "numcodecs", "require", "zarr"]
+__all__ = ["da", "importing", "in_turn", "numcodecs", "require", "zarr"]
+
+_turn = threading.RLock()
+_LONGEST_WAIT = 30  # Seconds. The thread whose turn it is may be waiting for a module that this one is importing.
 
 
 @contextmanager
@@ -22,6 +26,17 @@ def importing() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
+
+
+@contextmanager
+def in_turn() -> Iterator[None]:
+    """Threads that enter Dask's circular imports by different modules see each other's half-made."""
+    acquired = _turn.acquire(timeout=_LONGEST_WAIT)
+    try:
+        yield
+    finally:
+        if acquired:
+            _turn.release()
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

@@ -33,6 +33,22 @@ def test_a_small_table_loads_neither_the_compiler_nor_zarr(tmp_path):
     assert not {"zarr", "numba.np.arraymath", "distributed"} & loaded
 
 
+def test_first_calls_from_several_threads_import_in_turn(tmp_path):
+    code = """
+import bigpca, threading
+from concurrent.futures import ThreadPoolExecutor
+class Watch:
+    def find_spec(self, name, *others):
+        order.append(threading.get_ident())
+order, names = [], ["pca", "PCA", "moments", "covariance", "open_result", "steps"]
+sys.meta_path.insert(0, Watch())
+with ThreadPoolExecutor(len(names)) as pool:
+    list(pool.map(lambda name: getattr(bigpca, name), names))
+print(sum(a != b for a, b in zip(order, order[1:])) < len(names))
+"""
+    assert printed(code, tmp_path).stdout.strip() == "True"
+
+
 FIT = "import bigpca, numpy\nprint(float(bigpca.pca(numpy.eye(3), 1).explained_variance[0].round(9)))"
 
 
