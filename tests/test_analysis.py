@@ -344,3 +344,22 @@ def test_parts_of_a_result_are_refused_where_they_would_mislead(table):
     ):
         with pytest.raises(BigPCAError, match=r"whole result|Select with a list"):
             call(part)
+
+
+def test_unequal_weights_do_not_make_chance_significant(rng):
+    weights = rng.lognormal(0, 1.2, 200)
+    result = bigpca.pca(rng.normal(size=(200, 6)), 3, weights=weights)
+    for draw in (lambda: rng.normal(size=200), lambda: rng.choice(list("abc"), 200)):
+        found = analysis.associations(result, {str(i): draw() for i in range(300)})
+        assert 0.025 < (found.p_value < 0.05).mean() < 0.08
+    dose, weights = np.r_[[np.nan] * 50, rng.normal(size=150)], weights[50:]
+    covariance = np.cov(dose[50:], result.scores[50:, 0], aweights=weights)
+    r2, freedom = covariance[0, 1] ** 2 / covariance.diagonal().prod(), weights.sum() ** 2 / (weights @ weights) - 2
+    assert_allclose(
+        analysis.associations(result, dose).p_value[0, 0], scipy.stats.f.sf(r2 / (1 - r2) * freedom, 1, freedom)
+    )
+
+
+def test_weights_that_a_result_lacks_are_not_passed_over(table):
+    with pytest.warns(bigpca.BigPCAWarning, match="count as equal"):
+        analysis.standard_errors(bigpca.pca(table, weights=np.arange(1, 81), scores=False))

@@ -248,3 +248,13 @@ def test_a_loud_feature_hides_nothing(rng):
     x = np.column_stack([planted(500, 40, [130, 100]), rng.normal(0, 30, 500)])
     assert analysis.choose_components(bigpca.pca(x, 10)) == 3
     assert analysis.choose_components(bigpca.pca(rng.normal(size=(500, 4)) * [30, 1, 1, 1])) == 1
+
+
+def test_the_limits_allow_for_unequal_weights(rng):
+    x, weights = planted(3000, 300, [300, 200]), np.tile([1, 1, 1, 1, 20], 60)
+    result, n = bigpca.pca(x[:300], 2, weights=weights, ddof=0), weights.sum() ** 2 / (weights @ weights)
+    found = analysis.outliers(result, x[300:], 0.05)
+    assert_allclose(found.t2_limit, 2 * (n + 1) / (n - 2) * scipy.stats.f.isf(0.05, 2, n - 2))
+    assert 0.025 < found.q_flag.mean() < 0.09
+    with pytest.raises(BigPCAError, match="all of 2 observations are equally far out, which is as many as the weights"):
+        analysis.outliers(bigpca.pca(x[:300], 2, weights=[1e4] * 2 + [1] * 298), x[:300])

@@ -134,8 +134,9 @@ def _chosen(result: xr.Dataset, covariates: Any, categorical: Any, caller: str) 
 
 
 def _tested(result: xr.Dataset, chosen: dict[str, Covariate], sums: list[Sums]) -> xr.Dataset:
+    weights = facts.weights(result)
     with np.errstate(divide="ignore", invalid="ignore"):  # What is constant has no R².
-        tests = np.array([_test(*pair) for pair in zip(chosen.values(), sums, strict=True)])
+        tests = np.array([_test(values, part, weights) for values, part in zip(chosen.values(), sums, strict=True)])
     r2, p, correlation = np.where(facts.is_null(result), np.nan, tests).transpose(1, 0, 2)
     kinds = ["categorical" if isinstance(values, pd.Categorical) else "numeric" for values in chosen.values()]
     variables = {"r2": r2, "p_value": p, "p_adjusted": _benjamini_hochberg(p), "correlation": correlation}
@@ -154,17 +155,17 @@ def _spread(sums: Sums) -> tuple[Array, Array]:
     return mean, sums.squares - sums.counts.sum() * mean**2
 
 
-def _test(values: Covariate, sums: Sums) -> tuple[Array, Array, Array]:
+def _test(values: Covariate, sums: Sums, weights: Array) -> tuple[Array, Array, Array]:
     (mean, squares), n, terms = _spread(sums), sums.rows, max(1, len(sums.counts) - 1)
     if isinstance(values, pd.Categorical):
         between = sums.counts @ (sums.scores / sums.counts[:, None] - mean) ** 2
         r2, correlation = between / squares if 1 < len(sums.counts) < n else mean * np.nan, mean * np.nan
     else:
-        correlation = np.clip(
-            sums.products / np.sqrt(squares * (sums.own_squares if varies(values) else np.nan)), -1, 1
-        )
+        own_squares = sums.own_squares if varies(values) else np.nan
+        correlation = np.clip(sums.products / np.sqrt(squares * own_squares), -1, 1)
         r2 = correlation**2
-    r2, freedom = np.clip(r2, 0, 1), n - terms - 1
+    effective = n * facts.efficiency(weights[~pd.isna(values)]) if len(weights) else n
+    r2, freedom = np.clip(r2, 0, 1), effective - terms - 1
     return r2, scipy.special.betaincc(terms / 2, freedom / 2, r2) if freedom > 0 else r2 * np.nan, correlation
 
 

@@ -103,7 +103,7 @@ def choose_components(
 def suitable_count(result: xr.Dataset) -> int:
     """How many components to judge outliers on: some variance must be left for Q, and some freedom for T²."""
     usable = facts.leading(result, None).sizes["component"]
-    most = min(usable - (not facts.has_more(result)), facts.n_observations(result) // 3)
+    most = min(usable - (not facts.has_more(result)), round(facts.effective_size(result)) // 3)
     with suppress(BigPCAError):
         return min(most, max(2, choose_components(result)))
     return most

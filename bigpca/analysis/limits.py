@@ -14,7 +14,10 @@ _ITERATED = 1e-8  # Of the total variance: what Krylov's components may miss of 
 
 
 def is_fitted(kept: xr.Dataset, t2: Array) -> bool:
-    """The fitted observations give themselves away by their sum."""
+    """The fitted observations give themselves away by their sum.
+
+    With unequal weights they do not, and count as new: the light ones had little part in the fit.
+    """
     n, k = facts.n_observations(kept), kept.sizes["component"]
     return len(t2) == n and bool(abs(t2.sum() / (k * (n - facts.option(kept, "ddof"))) - 1) < 1e-5)
 
@@ -25,8 +28,9 @@ def t2_limit(kept: xr.Dataset, alpha: float, fitted: bool) -> float:
     centred = facts.option(kept, "center")
     if fitted:
         return float((n - ddof) * (n - centred) / n * scipy.special.betainccinv(k / 2, (n - k - centred) / 2, alpha))
-    share = scipy.special.betainccinv(k / 2, (n - k + 1 - centred) / 2, alpha)
-    return float((n - ddof) * (n + centred) / n * share / (1 - share))
+    effective = facts.effective_size(kept)
+    share = scipy.special.betainccinv(k / 2, (effective - k + 1 - centred) / 2, alpha)
+    return float((n - ddof) / n * (effective + centred) * share / (1 - share))
 
 
 def q_limit(result: xr.Dataset, kept: xr.Dataset, q: Array, alpha: float, fitted: bool) -> float:
@@ -35,14 +39,16 @@ def q_limit(result: xr.Dataset, kept: xr.Dataset, q: Array, alpha: float, fitted
     iterated = _ITERATED * float(result.total_variance) * (result.attrs["solver"] == "krylov")
     rounding, mean = 10 * facts.rounding_variances(result).sum() + iterated, float(others.sum() + unknown)
     if whole:
-        limit = mean * _jackson_mudholkar(others / mean, alpha) if mean > rounding else 0
-        return max(rounding, limit + (0 if fitted or mean <= rounding else _overfit(result, kept)))
+        if mean <= rounding:
+            return rounding
+        limit = mean * _jackson_mudholkar(others / mean, alpha)
+        return max(rounding, limit if fitted else _for_new(limit, result, kept))
     enough = len(q) >= _ENOUGH_FOR_SPREAD
     if not unknown:  # It is too small beside the components to be told from their variances.
         mean = float(np.clip(np.median(q) if enough else np.inf, mean, mean + lost))
     freedom = _freedom_of(q) if enough else _freedom_from(result, others, unknown) if unknown else 1
     degrees = float(max(1, min(freedom, _live_features(result) - kept.sizes["component"])))
-    mean += 0 if fitted or not unknown else _overfit(result, kept)
+    mean = mean if fitted or not unknown else _for_new(mean, result, kept)
     return max(rounding, float(mean / degrees * scipy.special.chdtri(degrees, alpha)))
 
 
@@ -50,10 +56,17 @@ def _live_features(result: xr.Dataset) -> int:
     return int((facts.scaled_variance(result) > 0).sum())
 
 
+def _for_new(q: float, result: xr.Dataset, kept: xr.Dataset) -> float:
+    """Both the centre and the components lie nearer to the fitted observations than to new ones."""
+    n, effective, centred = facts.n_observations(result), facts.effective_size(result), facts.option(result, "center")
+    unbiased = (n - facts.option(result, "ddof")) / n * (effective + centred) / (effective - centred)
+    return (q + _overfit(result, kept)) * unbiased
+
+
 def _overfit(result: xr.Dataset, kept: xr.Dataset) -> float:
     """How much less of new data than of the fitted the components take, if the noise is even (Paul, 2007)."""
     total, p, variances = float(result.total_variance), _live_features(result), result.explained_variance.values
-    ratio, noise = p / (facts.n_observations(result) - 1), total / p
+    ratio, noise = p / (facts.effective_size(result) - 1), total / p
 
     def excess(seen: Array) -> Array:
         """The true variance over the noise, in its units, behind each one that is seen above the noise's edge."""
@@ -62,9 +75,8 @@ def _overfit(result: xr.Dataset, kept: xr.Dataset) -> float:
 
     for _ in range(50):
         found = excess(variances)
-        noise = max(total - noise * float((found + 1)[found > 0].sum()), 1e-15 * total) / max(
-            1, p - int((found > 0).sum())
-        )
+        signal = noise * float((found + 1)[found > 0].sum())
+        noise = max(total - signal, 1e-15 * total) / max(1, p - int((found > 0).sum()))
     found = excess(seen := kept.explained_variance.values)
     taken = noise * (1 + np.maximum(found**2 - ratio, 0) / (found + ratio))
     return max(0.0, float((seen - taken).sum()))

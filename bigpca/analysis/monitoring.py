@@ -75,10 +75,11 @@ def outliers(
     facts.require_all_features(result, "outliers")
     facts.require_share("alpha", alpha, 0.01)
     facts.require_count("n_drivers", n_drivers)
-    kept, n = facts.leading(result, n_components), facts.n_observations(result)
+    kept, n = facts.leading(result, n_components), round(facts.effective_size(result))
     if (count := kept.sizes["component"]) >= n - 1:
         raise BigPCAError(
-            f"On {counted(count, 'component')}, all of {counted(n, 'observation')} are equally far out. "
+            f"On {counted(count, 'component')}, all of {counted(n, 'observation')} are equally far out"
+            f"{', which is as many as the weights leave' if n < facts.n_observations(result) else ''}. "
             "Keep fewer, with n_components=."
         )
     table, worst, labels, positions = distances(
