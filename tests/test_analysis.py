@@ -363,3 +363,45 @@ def test_unequal_weights_do_not_make_chance_significant(rng):
 def test_weights_that_a_result_lacks_are_not_passed_over(table):
     with pytest.warns(bigpca.BigPCAWarning, match="count as equal"):
         analysis.standard_errors(bigpca.pca(table, weights=np.arange(1, 81), scores=False))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda r, x: analysis.cos2(r.isel(feature=slice(2)).sel(component=[1, 2]), "observations"),
+        lambda r, x: analysis.cos2(r.isel(feature=slice(2)), "observations", x),
+        lambda r, x: analysis.regress(r.isel(feature=slice(2)), x.f),
+        lambda r, x: analysis.supplementary(r.isel(feature=slice(2)), x.a > 40, x),
+        lambda r, x: analysis.contributions(r.isel(observation=slice(5)), "observations"),
+    ],
+)
+def test_a_part_of_a_result_gives_no_wrong_shares_or_coefficients(call, table):
+    with pytest.raises(BigPCAError, match="Give the whole result"):
+        call(bigpca.pca(table, weights=np.arange(1, 81)), table)
+
+
+def test_two_components_of_two_selected_features_are_not_all(table):
+    part = bigpca.pca(table).isel(feature=slice(2)).sel(component=[1, 2])
+    assert "distance" not in analysis.supplementary(part, table.a > 40)
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_compression_counts_the_features_that_have_no_weight(count, table):
+    result = bigpca.pca(table, count, scale=True, feature_weights=[0, 1, 2, 3, 1, 1])
+    missed = bigpca.reconstruct(result).values - table.values
+    assert_allclose(analysis.compression(result).rms_error[count], (missed**2).mean() ** 0.5)
+
+
+def test_observations_on_a_grid_take_maps_and_give_maps(rng):
+    cube = xr.DataArray(rng.normal(size=(4, 5, 3)), {"lat": [60, 40, 20, 0], "lon": range(5)}, ("lat", "lon", "band"))
+    cube[1, 2] = np.nan
+    with pytest.warns(bigpca.BigPCAWarning):
+        result = bigpca.pca(cube, observation_dim=["lat", "lon"], missing="drop", weights="coslat")
+    squares = result.scores**2 * np.cos(np.radians(cube.lat))
+    shares = analysis.contributions(result, "observations")
+    assert shares.dims == analysis.cos2(result, "observations").dims == ("lat", "lon", "component")
+    assert_allclose(shares, 100 * squares / squares.sum(["lat", "lon"]))
+    assert_allclose(analysis.regress(result, cube[::-1, :, 0].T).coefficients, [1, 0, 0], atol=1e-12)
+    assert_allclose(analysis.associations(result, 2 * cube.lat).r2, analysis.associations(result, "lat").r2)
+    with pytest.raises(BigPCAError, match="Give it the result's 'lat', 'lon'"):
+        analysis.regress(result, cube[1:, :, 0])

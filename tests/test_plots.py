@@ -157,3 +157,48 @@ def test_chosen_names_projected_scores_and_wavelengths(result, table, rng):
     assert (
         "Observation" not in plot.scores(result.swap_dims(observation="dose").dropna("dose"), 1, names=2).get_xlabel()
     )
+
+
+def test_the_default_components_are_those_that_the_result_has(result):
+    later, single = result.sel(component=[3, 4]), result.sel(component=2)
+    assert_allclose(plot.scores(later).collections[0].get_offsets(), later.scores)
+    assert all(draw(later).get_xlabel().startswith("PC3") for draw in (plot.biplot, plot.correlation_circle))
+    assert_allclose(plot.scores(single).collections[0].get_offsets()[:, 1], single.scores)
+    assert plot.loadings(single).get_xlabel().startswith("Loading on PC2")
+    with pytest.raises(BigPCAError, match="needs two components"):
+        plot.biplot(single)
+
+
+def test_flagged_observations_can_be_named(result, table):
+    found = analysis.outliers(result, table, n_components=2)
+    for names, count in (
+        (found.t2_flagged, 1),
+        (found.t2_flag, 1),
+        (table.index[5:8], 3),
+        (found.t2 < 0, 0),
+        ([], 0),
+    ):
+        assert sum(bool(text.get_text()) for text in plot.scores(result, names=names).texts) == count
+
+
+@pytest.mark.parametrize("grids", [1, 2])
+def test_each_of_several_variables_has_its_map(grids, rng):
+    sst = xr.DataArray(rng.normal(size=(30, 3, 4)), {"lat": [0, 10, 20], "lon": [1, 2, 3, 4]}, ("time", "lat", "lon"))
+    wind = sst.copy(data=rng.normal(size=sst.shape))
+    wind[:, 1, 2] *= 50
+    data = xr.Dataset({"sst": sst, "wind": wind if grids == 1 else wind.rename(lat="y", lon="z")})
+    result = bigpca.pca(data, 2)
+    for name, expected in bigpca.on_grids(analysis.loadings(result).sel(component=2)).items():
+        assert_allclose(plot.loadings(result, 2, variable=name).collections[0].get_array(), expected)
+    data["wind"][0, 1, 2] = 1000
+    driver = analysis.outliers(result, data).t2_drivers[0, 0].item()
+    assert driver == ("variable=wind, lat=10, lon=3" if grids == 1 else "variable=wind, y=10, z=3")
+    with pytest.raises(BigPCAError, match="one of 'sst', 'wind'"):
+        plot.loadings(result, variable=None if grids == 1 else "rain")
+
+
+def test_loadings_along_dates_are_a_curve(rng):
+    result = bigpca.pca(pd.DataFrame(rng.normal(size=(9, 50)), columns=pd.date_range("2001", periods=50, freq="12h")))
+    assert_allclose(plot.loadings(result).lines[1].get_ydata(), analysis.loadings(result)[0])
+    names = {label.get_text() for label in plot.loadings(result, n_features=50).get_yticklabels()}
+    assert {"2001-01-01", "2001-01-01 12:00:00"} < names

@@ -101,6 +101,7 @@ def test_a_large_result_with_long_names_stays_under_10_mb(rng, visit, tmp_path):
         lambda x: bigpca.pca(x, center=False, scale=True),
         lambda x: bigpca.pca(x, 3, scores=False),
         lambda x: bigpca.pca(x).sel(component=[2, 4]),
+        lambda x: bigpca.pca(x).isel(feature=slice(3)),
         lambda x: bigpca.pca(xr.DataArray(x.reshape(-1, 2, 2, 2))),
         lambda x: bigpca.pca(pd.DataFrame(x, pd.MultiIndex.from_product([list("abcde"), range(6)]))),
         lambda x: bigpca.from_covariance(np.cov(x.T)),
@@ -148,3 +149,12 @@ def test_a_subset_with_a_sheet_added_afterwards(table, visit, tmp_path):
     page = visit(bigpca.report(part, tmp_path / "page.html", table[20:], metadata=sheet))
     assert "40 of 60 fitted" in page.inner_text("header") and "of 40 observations" in page.inner_text("#outliers")
     assert "taken: 2020-01-01 00:20:00" in "".join(traces(page)[0]["text"])
+
+
+@pytest.mark.parametrize("dims", [("time", "lat", "lon"), ("time", "y", "x")], ids=["one grid", "two"])
+def test_each_of_several_variables_has_its_maps(dims, rng, tmp_path):
+    sst, wind = rng.normal(size=(2, 30, 3, 4))
+    result = bigpca.pca(xr.Dataset({"sst": (("time", "lat", "lon"), sst), "wind": (dims, 9 * wind)}), 3)
+    text = bigpca.report(result, tmp_path / "page.html").read_text("utf-8")
+    assert all(f"Loadings of {name} on PC{number}." in text for name in ("sst", "wind") for number in (1, 2))
+    assert f"variable=wind, {dims[1]}=" in text

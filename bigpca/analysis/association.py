@@ -185,6 +185,7 @@ def _v_test(sums: Sums, repeats: float) -> Array:
 
 
 def _squared_distances(result: xr.Dataset, factors: list[pd.Categorical], data: Any, reading: dict[str, Any]) -> Array:
+    facts.require_all_features(result, "A level's distance")
     distances = []
     with meeting(result, data, reading, fitted_only=True) as (session, matrix, fit, *_):
         rows, p = places_in(result, matrix.labels, matrix.shape[0]), matrix.shape[1]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bigpca.analysis import facts
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, counted, listing
 from bigpca.matrix import POSITIONS, Labels, Source
@@ -25,8 +26,7 @@ _NAMES_NOT_LEVELS = 0.8  # The share of different values above which text only n
 
 
 def observation_labels(result: xr.Dataset) -> Labels:
-    (dim,) = set(result.scores.dims) - {"component"}
-    return Labels(str(dim), {}, result.scores.coords.to_dataset().drop_dims("component"))
+    return Labels(facts.observation_dim(result), {}, result.scores.coords.to_dataset().drop_dims("component"))
 
 
 def columns_of(result: xr.Dataset, given: Any, caller: str) -> dict[str, pd.Series]:
@@ -35,6 +35,8 @@ def columns_of(result: xr.Dataset, given: Any, caller: str) -> dict[str, pd.Seri
     dim, coords = labels.observation_dim, labels.coords
     if is_path(given) and str(given) not in coords and any(suffix in str(given).lower() for suffix in _SHEETS):
         return _joined(labels, n, given)
+    if isinstance(given, xr.DataArray) and isinstance(cells := coords.indexes.get(dim), pd.MultiIndex):
+        given = _at_cells(given, cells, caller) if given.dims and set(given.dims) <= set(cells.names) else given
     if isinstance(given, xr.DataArray) and given.ndim == 1:
         index = given.indexes.get(given.dims[0])
         column = as_series(given.variable).rename(given.name)
@@ -75,8 +77,8 @@ def varying_annotations(result: xr.Dataset) -> dict[str, Covariate]:
 
 def lies_along_a_scale(result: xr.Dataset) -> bool:
     """Whether the observations' labels are times or measurements. Whole numbers in a plain table are names."""
-    labels = observation_labels(result)
-    if (index := labels.coords.indexes.get(dim := labels.observation_dim)) is None or POSITIONS in result[dim].attrs:
+    dim = facts.observation_dim(result)
+    if (index := result.indexes.get(dim)) is None or POSITIONS in result[dim].attrs:
         return False
     kind = on_a_scale(pd.Series(index[:1].to_flat_index())).dtype.kind
     return kind in "Mmf" or (kind in "iu" and dim != "observation")
@@ -125,6 +127,17 @@ def _check_length(shape: tuple[int, ...], n: int, caller: str) -> None:
             f"{caller} was given values of shape {shape} for {counted(n, 'observation')}. Give one for each, "
             "the name of an annotation, or a table that has the observations' names."
         )
+
+
+def _at_cells(grid: xr.DataArray, cells: pd.MultiIndex, caller: str) -> xr.DataArray:
+    """A value for each observation, from a map over some of their dimensions."""
+    try:
+        return grid.sel({dim: xr.Variable("cell", cells.get_level_values(dim).to_numpy()) for dim in grid.dims})
+    except (KeyError, IndexError, pd.errors.InvalidIndexError) as error:
+        raise BigPCAError(
+            f"{caller} was given a map without a single value for each observation. "
+            f"Give it the result's {listing(grid.dims)}."
+        ) from error
 
 
 def _matched(labels: Labels, n: int, table: pd.Series | pd.DataFrame, caller: str) -> dict[str, pd.Series]:

@@ -8,7 +8,6 @@ import scipy.linalg
 import xarray as xr
 
 from bigpca.analysis import facts
-from bigpca.analysis.covariates import observation_labels
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, listing
 from bigpca.known_matrix import square_matrix
@@ -152,7 +151,8 @@ def _scores(result: xr.Dataset, observation: Any, reading: dict[str, Any]) -> Ar
     if isinstance(observation, list) or getattr(observation, "ndim", 0) > 0:
         scores = project(result, np.asarray(observation) if isinstance(observation, list) else observation, **reading)
     else:
-        dim = observation_labels(result := facts.checked(result, "scores")).observation_dim
+        result = facts.checked(result, "scores")
+        dim = facts.observation_dim(result)
         try:
             scores = result.scores.sel({dim: observation})
         except (KeyError, IndexError, TypeError, ValueError) as error:

@@ -1,5 +1,6 @@
 """What analyses ask of a result, and the refusal where it cannot say."""
 
+import json
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
@@ -13,7 +14,8 @@ from bigpca.blocks.kernels import UNWEIGHTED
 from bigpca.errors import BigPCAError, counted, listing, warn
 from bigpca.matrix import Labels
 from bigpca.matrix.annotations import free_name
-from bigpca.matrix.weights import WEIGHT, observation_weights
+from bigpca.matrix.fields import GRIDS
+from bigpca.matrix.weights import VARIABLE, WEIGHT, observation_weights
 from bigpca.options import is_number
 from bigpca.result.grids import stacked
 from bigpca.result.labelling import WEIGHTS, recorded_options, with_components
@@ -36,6 +38,12 @@ def checked(result: Any, *variables: str) -> xr.Dataset:
 
 def option(result: xr.Dataset, name: str) -> Any:
     return recorded_options(result)[name]
+
+
+def observation_dim(result: xr.Dataset) -> str:
+    """Of a result that was checked for its scores."""
+    (dim,) = set(result.scores.dims) - {"component"}
+    return str(dim)
 
 
 def n_observations(result: xr.Dataset) -> int:
@@ -82,8 +90,12 @@ def require_leading(result: xr.Dataset, caller: str) -> None:
         raise BigPCAError(f"{caller} needs the components in order from the first. Give the whole result.")
 
 
+def has_all_features(result: xr.Dataset) -> bool:
+    return np.allclose((vectors(result) ** 2).sum(axis=0), 1)
+
+
 def require_all_features(result: xr.Dataset, caller: str) -> None:
-    if not np.allclose((vectors(result) ** 2).sum(axis=0), 1):
+    if not has_all_features(result):
         raise BigPCAError(
             f"{caller} needs all the fitted features. Give the whole result, or fit again with features=."
         )
@@ -145,7 +157,8 @@ def is_null(result: xr.Dataset, dtype: Any = np.float64) -> Array:
 def is_whole(result: xr.Dataset) -> bool:
     """Whether an unrotated result is known to have every component with any variance."""
     from_first = np.array_equal(np.sort(result.component), np.arange(result.sizes["component"]) + 1)
-    return from_first and (result.sizes["component"] >= rank(result) or bool(is_null(result).any()))
+    enough = result.sizes["component"] >= rank(result) or bool(is_null(result).any())
+    return from_first and enough and has_all_features(result)
 
 
 def unexplained(result: xr.Dataset) -> tuple[float, float]:
@@ -185,15 +198,28 @@ def selected(result: xr.Dataset, components: Any) -> xr.Dataset:
     return result.sel(component=numbers)
 
 
+def grids(result: xr.Dataset) -> dict[str, list[str]]:
+    """The dimensions of each variable, where several lie end to end along the features."""
+    return json.loads(result[VARIABLE].attrs.get(GRIDS, "{}")) if VARIABLE in result.coords else {}
+
+
 def feature_names(result: xr.Dataset, positions: Array) -> Array:
     """The labels at some flat positions. A field's cells are named by all their coordinates."""
-    center = result.center
-    if center.ndim == 1:
+    center, layout = result.center, grids(result)
+    if center.ndim == 1 and not layout:
         index = center.indexes.get(center.dims[0], pd.RangeIndex(center.size))
         return index.to_flat_index().to_numpy()[positions]
     labels = Labels("", {str(dim): size for dim, size in center.sizes.items()}, center.coords.to_dataset())
+
+    def on_grid(position: int) -> str:
+        variable = center[VARIABLE].values[position]
+        # Whole numbers have become floats, to be NaN for the other variables.
+        places = (f"{dim}={center[f'feature_{dim}'].values[position]!s}".removesuffix(".0") for dim in layout[variable])
+        return ", ".join([f"{VARIABLE}={variable}", *places])
+
     unique, back = np.unique(positions, return_inverse=True)
-    return np.array([labels.feature_name(position) for position in unique], object)[back].reshape(positions.shape)
+    names = map(on_grid if layout else labels.feature_name, unique)
+    return np.array(list(names), object)[back].reshape(positions.shape)
 
 
 def with_variables(dataset: xr.Dataset, variables: Mapping[str, Any]) -> xr.Dataset:

@@ -8,11 +8,12 @@ import xarray as xr
 
 from bigpca.analysis import facts
 from bigpca.errors import BigPCAError
+from bigpca.matrix.weights import WEIGHT
 from bigpca.options import Options
 from bigpca.passes.distances import Cosines
 from bigpca.projection.meeting import meeting
 from bigpca.projection.scoring import score_rows
-from bigpca.result.labelling import POSITION, STRUCTURE
+from bigpca.result.labelling import POSITION, STRUCTURE, with_components
 
 _SIDES = ("features", "observations")
 
@@ -42,10 +43,8 @@ def correlations(result: xr.Dataset) -> xr.DataArray:
     """
     result = facts.checked(result)
     facts.require_centred(result, "A correlation with the components")
-    covariances, variance = (
-        result[STRUCTURE] if STRUCTURE in result else loadings(result),
-        facts.scaled_variance(result),
-    )
+    covariances = result[STRUCTURE] if STRUCTURE in result else loadings(result)
+    variance = facts.scaled_variance(result)
     return (covariances / variance.where(variance > 0) ** 0.5).clip(-1, 1).rename("correlations")
 
 
@@ -111,10 +110,13 @@ def contributions(result: xr.Dataset, of: str = "features") -> xr.DataArray:
     facts.require_choice("of", of, _SIDES)
     if of == "features":
         return (100 * facts.checked(result).components ** 2).rename("contributions")
-    result = facts.checked(result, "scores", "singular_values")
+    result = facts.checked(with_components(result, "scores", "singular_values"))
     factors = 10 / result.singular_values.variable.where(~facts.is_null(result))
-    squares, weights = (result.scores * factors.astype(result.scores.dtype)) ** 2, facts.weights(result)
-    return (squares.transpose(..., "component") * weights[:, None] if len(weights) else squares).rename("contributions")
+    squares = (result.scores * factors.astype(result.scores.dtype)) ** 2
+    if len(weights := facts.weights(result)):
+        facts.require_all_observations(result, "A weighted contribution")
+        squares = squares * xr.Variable(result[WEIGHT].dims, weights)
+    return squares.rename("contributions")
 
 
 def cos2(result: xr.Dataset, of: str = "features", data: Any = None, **reading: Any) -> xr.DataArray:
@@ -137,15 +139,17 @@ def cos2(result: xr.Dataset, of: str = "features", data: Any = None, **reading: 
     array([[0.36]])
     """
     facts.require_choice("of", of, _SIDES)
-    result, _ = facts.checked(result), Options.of_reading(reading)
+    Options.of_reading(reading)  # A misspelt argument is refused even where no data is read.
+    result = facts.checked(result)
     if of == "features":
         return (correlations(result) ** 2).rename("cos2")
     facts.require_unrotated(result, "cos2 of observations")
+    facts.require_all_features(result, "cos2 of observations")
     if data is not None:
         with meeting(result, data, reading) as met:
             return score_rows(met, result, Cosines).rename("cos2")
     if not facts.is_whole(result):
         raise BigPCAError("cos2 of observations needs their distances. Give data=, or fit all the components.")
-    squares = facts.checked(result, "scores").scores ** 2
+    squares = with_components(result, "scores").scores ** 2
     lengths = squares.variable.sum("component", skipna=False)
     return (squares / lengths.where(lengths > 0, 1)).rename("cos2")

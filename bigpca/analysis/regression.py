@@ -8,7 +8,7 @@ import scipy.linalg
 import xarray as xr
 
 from bigpca.analysis import facts
-from bigpca.analysis.covariates import observation_labels, one_column, typed, varies
+from bigpca.analysis.covariates import one_column, typed, varies
 from bigpca.analysis.score_sums import mean_of, sums_with_scores
 from bigpca.errors import BigPCAError, counted
 from bigpca.projection import project
@@ -49,6 +49,7 @@ def regress(
     (array([ 3., -1.]), 7.0)
     """
     kept = facts.leading(facts.checked(result, "scores"), n_components)
+    facts.require_all_features(kept, "regress")
     name, column = one_column(kept, y, "regress")
     response = typed(column.astype(np.float64) if column.dtype.kind == "b" else column)
     if isinstance(response, pd.Categorical) or not varies(response):
@@ -78,7 +79,7 @@ def regress(
         "component_coefficients": ("component", slopes),
         "r2": ("component", np.minimum(1, np.cumsum(steps**2) / sums.own_squares)),
     }
-    model = kept.drop_dims(observation_labels(kept).observation_dim)
+    model = kept.drop_dims(facts.observation_dim(kept))
     return facts.with_variables(model, variables).assign_attrs(response=name, n_responses=sums.rows)
 
 

@@ -100,14 +100,14 @@ def compression(result: xr.Dataset) -> pd.DataFrame:
     n, p, total = facts.n_observations(result), int(result.center.count()), float(result.total_variance)
     size, variances = result.scores.dtype.itemsize if "scores" in result else 8, result.explained_variance.values
     stored = np.arange(1, len(variances) + 1) * (size * n + 8 * result.center.size) + 16 * result.center.size
-    whole = total
-    if facts.option(result, "scale") or facts.option(
-        result, "feature_weights"
-    ):  # Without centring, the features' mean squares are not known.
+    whole, unweighted = total, 0.0
+    if facts.option(result, "scale") or facts.option(result, "feature_weights"):
+        # Without centring, the features' mean squares are not known.
         whole = float(result.feature_variance.sum()) if facts.option(result, "center") else np.nan
+        unweighted = float(result.feature_variance.where(result.scale == np.inf).sum())  # No component rebuilds these.
     explained = variances * (np.nan_to_num(units(result).values.ravel()) ** 2 @ facts.vectors(result) ** 2)
     partial = np.arange(1, len(variances) + 1) < facts.rank(result)
-    missed = np.maximum(whole - explained.cumsum(), 0) * partial
+    missed = np.maximum(whole - unweighted - explained.cumsum(), 0) * partial + unweighted
     columns = {
         "ratio": size * n * result.center.size / stored,
         "relative_error": np.sqrt(np.maximum(1 - variances.cumsum() / total, 0) * partial),

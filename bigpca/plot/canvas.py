@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -52,16 +53,13 @@ def palette(count: int) -> list[str]:
     colors = [
         color for name in ("tab20", "tab20b") for start in (0, 1) for color in colormaps[name](range(start, 20, 2))
     ]
-    return [
-        *(to_hex(colors[number % len(colors)]) for number in range(count - 1)),
-        "#000000",
-    ]  # The last may be "others".
+    # The last is black, as it may stand for all the rare levels.
+    return [*(to_hex(colors[number % len(colors)]) for number in range(count - 1)), "#000000"]
 
 
 def shortened(name: Any, longest: int = _LONGEST) -> str:
     """One line. Names that are paths differ at their ends, so it is the middle that goes."""
-    text = np.datetime_as_string(name, "auto") if isinstance(name, np.datetime64) else str(name)
-    text = text.removesuffix(" 00:00:00")
+    text = str(pd.Timestamp(name) if isinstance(name, np.datetime64) else name).removesuffix(" 00:00:00")
     text = text if len(text) <= longest else f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
@@ -85,7 +83,10 @@ def percent(share: float) -> str:
 
 
 def plane(result: xr.Dataset, components: Any, ax: Axes | None, size: tuple[float, float]) -> tuple[xr.Dataset, Axes]:
-    """Two components, and axes that are labelled for them."""
+    """Two components, by default the first, and axes that are labelled for them."""
+    if components is None and result.sizes["component"] == 1:
+        raise BigPCAError("This plot needs two components, and the result has one. Fit more.")
+    components = result.component.values[:2] if components is None else components
     if np.shape(components) != (2,) or components[0] == components[1]:
         raise BigPCAError(f"components={components!r} is not valid. Give two different numbers, such as (1, 2).")
     pair, ax = facts.selected(result, components), axes(ax, size)

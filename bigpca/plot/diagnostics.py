@@ -114,6 +114,7 @@ def associations(
     The first two arguments go to :func:`bigpca.analysis.associations`; or give, alone, what that returned.
     """
     facts.require_count("n_components", n_components)
+    facts.require_share("alpha", alpha, 0.05)
     tested = isinstance(result, xr.Dataset) and "p_adjusted" in result.data_vars
     found = result if tested else analysis.associations(result, covariates)
     found = found.expand_dims([dim for dim in ("covariate", "component") if dim not in found.dims])

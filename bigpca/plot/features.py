@@ -13,23 +13,40 @@ from bigpca.analysis import facts
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, listing
 from bigpca.matrix import POSITIONS
+from bigpca.matrix.weights import VARIABLE
 from bigpca.plot.canvas import BLUE, FAINT, GREY, RED, ZERO_LINE, axes, axis_titles, colorbar, literal, plane
 from bigpca.plot.naming import name_points
+from bigpca.result.grids import on_grids
 
 _MOST_DOTS = 20_000
 
 
-def loadings(result: xr.Dataset, component: int = 1, n_features: int = 20, *, ax: Axes | None = None) -> Axes:
-    """One component's loadings: bars for the ``n_features`` largest, a field's map, or a curve along a measurement."""
+def loadings(
+    result: xr.Dataset,
+    component: int | None = None,
+    n_features: int = 20,
+    *,
+    variable: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """One component's loadings: bars for the ``n_features`` largest, a field's map, or a curve along a measurement.
+
+    The component is by default the result's first. Of several variables fitted together, ``variable`` shows one.
+    """
+    result = facts.checked(result)
+    component = result.component.values[0] if component is None else component
     facts.require_count("component", component)
-    single = facts.selected(facts.checked(result), component)
+    single = facts.selected(result if variable is None else _of_variable(result, variable), component)
     values, title = analysis.loadings(single).isel(component=0), f"Loading on {axis_titles(single)[0]}"
+    if variable is not None:
+        values = on_grids(values)[variable] if facts.grids(single) else values
+        title = f"Loading of {literal(variable)} on {axis_titles(single)[0]}"
     values = values.squeeze() if values.size > 1 else values
     if values.ndim > 2:
-        raise BigPCAError(
-            f"A map has two dimensions, and the features have {listing(values.dims)}. "
-            f"Select from the result first, as in result.isel({values.dims[0]}=0)."
-        )
+        remedy = f"Select from the result first, as in result.isel({values.dims[0]}=0)."
+        if VARIABLE in values.dims:
+            remedy = f"Give variable=, one of {listing(variable_names(single))}."
+        raise BigPCAError(f"A map has two dimensions, and the features have {listing(values.dims)}. {remedy}")
     if values.ndim == 2:
         return _map(values, title, ax)
     along = values[values.dims[0]]
@@ -52,7 +69,7 @@ def loadings(result: xr.Dataset, component: int = 1, n_features: int = 20, *, ax
 
 def correlation_circle(
     result: xr.Dataset,
-    components: Any = (1, 2),
+    components: Any = None,
     n_features: int = 12,
     *,
     supplementary: Any = None,
@@ -67,14 +84,8 @@ def correlation_circle(
     tips, names = longest(pair, correlations, n_features)
     if len(dots := _rows(pair, correlations)) > len(tips):
         dots = dots[:: 1 + len(dots) // _MOST_DOTS]
-        ax.scatter(
-            dots[:, 0],
-            dots[:, 1],
-            s=np.clip(300 / len(dots) ** 0.5, 2, 14),
-            color=FAINT,
-            linewidths=0,
-            rasterized=len(dots) > 2000,
-        )
+        size = np.clip(300 / len(dots) ** 0.5, 2, 14)
+        ax.scatter(dots[:, 0], dots[:, 1], s=size, color=FAINT, linewidths=0, rasterized=len(dots) > 2000)
     shafts, colors = draw_arrows(ax, tips, RED), [RED] * len(tips)
     if supplementary is not None:
         others = analysis.associations(pair, supplementary).correlation.dropna("covariate")
@@ -118,11 +129,24 @@ def draw_arrows(ax: Axes, tips: Array, color: str) -> Array:
     return np.concatenate([tips * part for part in np.linspace(0.2, 0.95, 8)])
 
 
+def variable_names(result: xr.Dataset) -> list[str]:
+    """Of the variables that were fitted together, if there were any."""
+    labels = result.center.coords.get(VARIABLE)
+    return list(dict.fromkeys(labels.values)) if labels is not None and labels.ndim == 1 else []
+
+
+def _of_variable(result: xr.Dataset, variable: str) -> xr.Dataset:
+    if not (names := variable_names(result)):
+        raise BigPCAError("variable= is for a fit of several variables, and this is of one. Leave it out.")
+    facts.require_choice("variable", variable, names)
+    return result.isel({result[VARIABLE].dims[0]: result[VARIABLE].values == variable})
+
+
 def _is_measured(along: xr.DataArray) -> bool:
     """Whole numbers are names or positions, unless they are evenly spaced from somewhere past the start."""
     if along.dtype.kind in "iu" and POSITIONS not in along.attrs:
         return bool(along.min() > 1) and len(np.unique(np.diff(along))) == 1
-    return along.dtype.kind == "f"
+    return along.dtype.kind in "fM"
 
 
 def _unwrapped(values: xr.DataArray, dim: Any) -> xr.DataArray:

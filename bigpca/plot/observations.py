@@ -26,7 +26,7 @@ _TO_SCALE = 3  # Where one spread is so many times the other, equal units would 
 
 def scores(
     result: xr.Dataset,
-    components: Any = (1, 2),
+    components: Any = None,
     color: Any = None,
     shape: Any = None,
     *,
@@ -40,19 +40,21 @@ def scores(
     Parameters
     ----------
     result : xarray.Dataset
-    components : pair of int, or int
+    components : pair of int, or int, optional
+        By default the result's first two, or its only one.
     color, shape : optional
         The name of an annotation, or a value for each observation. A density shows no shapes.
     ellipse : float or None
         Outline where this share of normally distributed observations would lie, if the PCA is centred.
-    names : bool, int, list or str, optional
-        Name all the observations, none, so many of the furthest out, or those listed; or write this annotation instead.
-        By default, up to 25 are all named.
+    names : bool, int, array-like or str, optional
+        Name all the observations, none, so many of the furthest out, or those in a list or a mask; or write this
+        annotation instead. By default, up to 25 are all named.
     projected : xarray.DataArray, optional
         Scores from :func:`bigpca.project`, to be drawn as rings on two components.
     ax : matplotlib.axes.Axes, optional
     """
     result = facts.checked(result, "scores")
+    components = result.component.values[:2] if components is None else components
     if np.size(components) == 1:
         return _series(facts.selected(result, components), color, shape, names or False, ax)
     pair, ax, points = _scatter(result, components, color, shape, ax)
@@ -73,7 +75,7 @@ def scores(
 
 def biplot(
     result: xr.Dataset,
-    components: Any = (1, 2),
+    components: Any = None,
     color: Any = None,
     shape: Any = None,
     *,
@@ -121,7 +123,7 @@ def _scatter(result: xr.Dataset, components: Any, color: Any, shape: Any, ax: Ax
 
 
 def _series(single: xr.Dataset, color: Any, shape: Any, names: Any, ax: Axes | None) -> Axes:
-    dim, encodings = observation_labels(single).observation_dim, _encodings(single, color, shape)
+    dim, encodings = facts.observation_dim(single), _encodings(single, color, shape)
     ax, y = axes(ax, (7.4, 3.2)), single.scores.values.ravel()
     ordered = lies_along_a_scale(single)
     along = Encoding.of(single, dim, "scores") if ordered else Encoding("Observation number", np.arange(len(y)), None)
@@ -152,11 +154,14 @@ def _ellipse(pair: xr.Dataset, share: float) -> Ellipse:
 
 def _named(pair: xr.Dataset, points: Array, names: Any) -> tuple[Array, list[Any]]:
     """The rows to name, furthest out first, and their names."""
-    dim, n = observation_labels(pair).observation_dim, len(points)
+    dim, n = facts.observation_dim(pair), len(points)
     if names is None:
         names = n <= _NAMED_BY_DEFAULT and dim in pair.indexes and not isinstance(pair.indexes[dim], pd.RangeIndex)
-    if isinstance(names, list | tuple):
-        mask: Any = subset_mask(list(names), "names", {dim: n}, observation_labels(pair).coords)
+    if isinstance(names, list | tuple) or np.ndim(names) == 1:
+        names = list(names) if isinstance(names, tuple) else names
+        # A selection such as the flagged observations may well be empty.
+        empty = not len(names) or (pd.api.types.is_bool_dtype(names) and not names.any())
+        mask: Any = [] if empty else subset_mask(names, "names", {dim: n}, observation_labels(pair).coords)
         rows = np.flatnonzero(mask)[:_MOST_NAMES]
         return rows, list(pair[dim].to_index()[rows])
     if not isinstance(names, str | int | np.integer) or (not isinstance(names, str) and names < 0):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bigpca.analysis import facts
-from bigpca.analysis.covariates import Covariate, observation_labels, on_a_scale
+from bigpca.analysis.covariates import Covariate, on_a_scale
 from bigpca.blocks import Array
 from bigpca.matrix.annotations import as_series
 from bigpca.plot.canvas import BLUE, FAINT, axis_titles, palette, shortened
@@ -22,7 +22,7 @@ class Explorer:
     """A random sample of the observations, in an order of which any beginning is one too."""
 
     def __init__(self, findings: Findings) -> None:
-        shown, dim = findings.shown, observation_labels(findings.shown).observation_dim
+        shown, dim = findings.shown, facts.observation_dim(findings.shown)
         self.total, self.findings = shown.sizes[dim], findings
         rows = np.random.default_rng(0).choice(self.total, min(self.total, MOST_POINTS), replace=False)
         scores = shown.scores.transpose(dim, "component").data[np.sort(rows)]

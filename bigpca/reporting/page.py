@@ -9,7 +9,7 @@ from typing import Any
 import xarray as xr
 
 from bigpca.analysis import facts
-from bigpca.analysis.covariates import columns_of, observation_labels
+from bigpca.analysis.covariates import columns_of
 from bigpca.errors import BigPCAError
 from bigpca.libraries import require
 from bigpca.matrix.annotations import as_variable
@@ -53,9 +53,10 @@ def report(
         The file. It holds names, annotations and scores of the observations, so share it as you would those.
     """
     options = Options.of_reading(reading)
-    result = facts.checked(result, *["scores"] * ("scores" in facts.checked(result)))
+    result = facts.checked(result)
+    result = facts.checked(result, "scores") if "scores" in result else result
     if options.metadata is not None and "scores" in result:
-        dim, columns = observation_labels(result).observation_dim, columns_of(result, options.metadata, "metadata=")
+        dim, columns = facts.observation_dim(result), columns_of(result, options.metadata, "metadata=")
         free = storable_names(columns, [*map(str, result.data_vars), *map(str, result.dims)])
         result = result.assign_coords({free[name]: as_variable(dim, column) for name, column in columns.items()})
     check = partial(check_report, out, overwrite, result.encoding.get("inputs", ()))

@@ -4,7 +4,8 @@ import base64
 import io
 import json
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -13,14 +14,16 @@ import xarray as xr
 
 from bigpca import analysis, plot
 from bigpca.analysis import facts
-from bigpca.analysis.covariates import lies_along_a_scale, observation_labels
-from bigpca.errors import counted
+from bigpca.analysis.covariates import lies_along_a_scale
+from bigpca.errors import BigPCAError, counted
 from bigpca.plot.canvas import component_names, off_screen, shortened
+from bigpca.plot.features import variable_names
 from bigpca.plot.points import MOST_MARKS
 from bigpca.reporting.findings import Findings
 from bigpca.result.labelling import WEIGHTS
 
 _MOST_ROWS, _LONGEST_CELL = 100, 300
+_MOST_VARIABLES = 4
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "bigpca", "text.usetex": False, "text.parse_math": True}
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _RULES = {
@@ -43,8 +46,8 @@ class Table(NamedTuple):
     caption: str
     header: Sequence[str]
     rows: list[list[str]]
-    text: int = 1
-    wide: bool = False
+    text: int
+    wide: bool
 
 
 class Section(NamedTuple):
@@ -74,7 +77,7 @@ def _observations(findings: Findings) -> Section | None:
     shown, color = findings.shown, next(iter(findings.covariates), None)
     if "scores" not in shown:
         return None
-    first, dim = shown.component.values[:2], observation_labels(shown).observation_dim
+    first, dim = shown.component.values[:2], facts.observation_dim(shown)
     drawn = "The density of all observations" if shown.sizes[dim] > MOST_MARKS else "The observations"
     normal = " The ellipse would hold 95% of normal data." if len(first) == 2 and facts.option(shown, "center") else ""
     pictures = [_picture(f"{drawn}.{normal}", plot.scores, shown, first, color)]
@@ -90,7 +93,9 @@ def _observations(findings: Findings) -> Section | None:
 
 def _variance(findings: Findings) -> Section:
     result, kept = findings.result, findings.counts.get("marchenko-pastur")
-    note = "" if kept is None else " Grey components are within reach of independent noise."
+    note = (
+        "" if kept in (None, result.sizes["component"]) else " Grey components are within reach of independent noise."
+    )
     columns = zip(
         component_names(result), analysis.summary(result).to_numpy(), result.relative_error.values, strict=True
     )
@@ -107,21 +112,23 @@ def _variance(findings: Findings) -> Section:
 def _features(findings: Findings) -> Section:
     shown, pictures = findings.shown, []
     numbers, names, shape = shown.component.values, component_names(shown), shown.center.squeeze().shape
-    for number, name in zip(numbers[: 4 if len(shape) == 2 else 2], names, strict=False) if len(shape) <= 2 else ():
-        pictures.append(_picture(f"Loadings on {name}.", plot.loadings, shown, number))
-    if len(numbers) > 1 and facts.option(shown, "center") and len(shape) < 2:
+    is_table = len(shape) < 2 and not facts.grids(shown)
+    variables: list[Any] = variable_names(shown)[:_MOST_VARIABLES] if facts.grids(shown) or len(shape) > 2 else []
+    for number, name in zip(numbers[: 4 if len(shape) == 2 else 2], names, strict=False):
+        for variable in variables or [None]:
+            caption = f"Loadings on {name}." if variable is None else f"Loadings of {shortened(variable)} on {name}."
+            with suppress(BigPCAError):  # A field with levels has no single map.
+                pictures.append(_picture(caption, plot.loadings, shown, number, variable=variable))
+    if len(numbers) > 1 and facts.option(shown, "center") and is_table:
         caption = "Correlations of the features with the first two components."
         pictures.append(_picture(caption, plot.correlation_circle, shown, numbers[:2]))
     rows = []
     for name, vector in zip(names, facts.vectors(shown).T, strict=True):
         order = np.argsort(-np.abs(vector), kind="stable")
-        ends = (order[sign * vector[order] > 0][: 8 if len(shape) < 2 else 2] for sign in (1, -1))
+        ends = (order[sign * vector[order] > 0][: 8 if is_table else 2] for sign in (1, -1))
         rows.append([name, *("; ".join(shortened(n, 60) for n in facts.feature_names(shown, end)) for end in ends)])
-    return Section(
-        "Features",
-        pictures,
-        [_table("Largest loadings", ("Component", "Positive", "Negative"), rows, 3)._replace(wide=True)],
-    )
+    table = _table("Largest loadings", ("Component", "Positive", "Negative"), rows, 3, wide=True)
+    return Section("Features", pictures, [table])
 
 
 def _associations(findings: Findings) -> Section | None:
@@ -143,10 +150,8 @@ def _outliers(findings: Findings) -> Section | None:
         return None
     rows = []
     for name, title in (("t2", "T²"), ("q", "Q")):
-        values, drivers = (
-            np.sort(found[name].values[found[f"{name}_flag"].values])[::-1],
-            found[f"{name}_drivers"].values,
-        )
+        values = np.sort(found[name].values[found[f"{name}_flag"].values])[::-1]
+        drivers = found[f"{name}_drivers"].values
         for label, value, features in zip(found[f"{name}_flagged"].values[:6], values, drivers, strict=False):
             cause = "; ".join(shortened(feature, 60) for feature in features[:3])
             rows.append([shortened(label, 80), cause, title, f"{value:.4g}", f"{float(found[f'{name}_limit']):.4g}"])
@@ -155,7 +160,7 @@ def _outliers(findings: Findings) -> Section | None:
         f"Each limit would flag {found.attrs['alpha']:.0%} of normal data."
     )
     header = "Observation", "Driven by", "Statistic", "Value", "Limit"
-    tables = [_table("The furthest out", header, rows, 3)._replace(wide=True)] if rows else []
+    tables = [_table("The furthest out", header, rows, 3, wide=True)] if rows else []
     return Section("Outliers", [_picture(caption, plot.outliers, found)], tables)
 
 
@@ -177,7 +182,7 @@ def _method(findings: Findings) -> Section:
 
 
 def _compression(result: xr.Dataset) -> list[list[str]]:
-    if WEIGHTS in result or "scores" not in result:
+    if WEIGHTS in result or "scores" not in result or not facts.has_all_features(result):
         return []
     last = analysis.compression(result).iloc[-1]
     return [
@@ -190,10 +195,12 @@ def _called(name: str, parameters: dict[str, Any]) -> str:
     return f"{name}({', '.join(f'{key}={value!r}' for key, value in parameters.items() if value is not None)})"
 
 
-def _table(caption: str, header: Sequence[str], rows: Iterable[Sequence[Any]], text: int = 1) -> Table:
-    rows = list(rows)
+def _table(
+    caption: str, header: Sequence[str], rows: Sequence[Sequence[Any]], text: int = 1, wide: bool = False
+) -> Table:
     caption += f" (the first {_MOST_ROWS} of {len(rows):,})" if len(rows) > _MOST_ROWS else ""
-    return Table(caption, header, [[shortened(cell, _LONGEST_CELL) for cell in row] for row in rows[:_MOST_ROWS]], text)
+    cells = [[shortened(cell, _LONGEST_CELL) for cell in row] for row in rows[:_MOST_ROWS]]
+    return Table(caption, header, cells, text, wide)
 
 
 def _picture(caption: str, draw: Callable[..., Any], *arguments: Any, **options: Any) -> Picture:
