@@ -202,3 +202,14 @@ def test_loadings_along_dates_are_a_curve(rng):
     assert_allclose(plot.loadings(result).lines[1].get_ydata(), analysis.loadings(result)[0])
     names = {label.get_text() for label in plot.loadings(result, n_features=50).get_yticklabels()}
     assert {"2001-01-01", "2001-01-01 12:00:00"} < names
+
+
+def test_a_variable_with_levels_beside_another(rng):
+    wind = xr.DataArray(rng.normal(size=(30, 2, 3, 4)), {"level": [500, 850]}, ("time", "level", "y", "x"))
+    result = bigpca.pca(xr.Dataset({"wind": wind, "rain": (("time", "site"), rng.normal(size=(30, 2)))}), 2)
+    with pytest.raises(BigPCAError, match=r"isel\(feature=result.feature_level == "):
+        plot.loadings(result, variable="wind")
+    drawn = plot.loadings(result.isel(feature=result.feature_level == 850), variable="wind").collections[0].get_array()
+    assert_allclose(drawn, analysis.loadings(result).values[0, 12:24].reshape(3, 4))
+    named = result.assign_coords(code=("feature", [f"c{i}" for i in range(26)])).swap_dims(feature="code")
+    assert {label.get_text() for label in plot.loadings(named, variable="rain").get_yticklabels()} == {"c24", "c25"}

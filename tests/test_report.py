@@ -158,3 +158,9 @@ def test_each_of_several_variables_has_its_maps(dims, rng, tmp_path):
     text = bigpca.report(result, tmp_path / "page.html").read_text("utf-8")
     assert all(f"Loadings of {name} on PC{number}." in text for name in ("sst", "wind") for number in (1, 2))
     assert f"variable=wind, {dims[1]}=" in text
+
+
+def test_a_single_component_lies_along_the_observations(table, visit, tmp_path):
+    result = bigpca.pca(table, 1)
+    (drawn,) = traces(visit(bigpca.report(result, tmp_path / "page.html")))
+    np.testing.assert_allclose(drawn["y"], result.scores.values[drawn["x"], 0], atol=1e-3)

@@ -12,7 +12,7 @@ import xarray as xr
 from bigpca.blocks import Array
 from bigpca.blocks.kernels import UNWEIGHTED
 from bigpca.errors import BigPCAError, counted, listing, warn
-from bigpca.matrix import Labels
+from bigpca.matrix import POSITIONS, Labels
 from bigpca.matrix.annotations import free_name
 from bigpca.matrix.fields import GRIDS
 from bigpca.matrix.weights import VARIABLE, WEIGHT, observation_weights
@@ -205,9 +205,10 @@ def grids(result: xr.Dataset) -> dict[str, list[str]]:
 
 def feature_names(result: xr.Dataset, positions: Array) -> Array:
     """The labels at some flat positions. A field's cells are named by all their coordinates."""
-    center, layout = result.center, grids(result)
+    center, dim = result.center, result.center.dims[0]
+    layout = grids(result) if dim not in center.indexes or POSITIONS in center[dim].attrs else {}
     if center.ndim == 1 and not layout:
-        index = center.indexes.get(center.dims[0], pd.RangeIndex(center.size))
+        index = center.indexes.get(dim, pd.RangeIndex(center.size))
         return index.to_flat_index().to_numpy()[positions]
     labels = Labels("", {str(dim): size for dim, size in center.sizes.items()}, center.coords.to_dataset())
 

@@ -8,12 +8,11 @@ import xarray as xr
 
 from bigpca.analysis import facts
 from bigpca.errors import BigPCAError
-from bigpca.matrix.weights import WEIGHT
 from bigpca.options import Options
 from bigpca.passes.distances import Cosines
 from bigpca.projection.meeting import meeting
 from bigpca.projection.scoring import score_rows
-from bigpca.result.labelling import POSITION, STRUCTURE, with_components
+from bigpca.result.labelling import POSITION, STRUCTURE
 
 _SIDES = ("features", "observations")
 
@@ -110,12 +109,12 @@ def contributions(result: xr.Dataset, of: str = "features") -> xr.DataArray:
     facts.require_choice("of", of, _SIDES)
     if of == "features":
         return (100 * facts.checked(result).components ** 2).rename("contributions")
-    result = facts.checked(with_components(result, "scores", "singular_values"))
+    result = facts.checked(result, "scores", "singular_values")
     factors = 10 / result.singular_values.variable.where(~facts.is_null(result))
     squares = (result.scores * factors.astype(result.scores.dtype)) ** 2
     if len(weights := facts.weights(result)):
         facts.require_all_observations(result, "A weighted contribution")
-        squares = squares * xr.Variable(result[WEIGHT].dims, weights)
+        squares = squares * xr.Variable(facts.observation_dim(result), weights)
     return squares.rename("contributions")
 
 
@@ -150,6 +149,6 @@ def cos2(result: xr.Dataset, of: str = "features", data: Any = None, **reading: 
             return score_rows(met, result, Cosines).rename("cos2")
     if not facts.is_whole(result):
         raise BigPCAError("cos2 of observations needs their distances. Give data=, or fit all the components.")
-    squares = with_components(result, "scores").scores ** 2
+    squares = facts.checked(result, "scores").scores ** 2
     lengths = squares.variable.sum("component", skipna=False)
     return (squares / lengths.where(lengths > 0, 1)).rename("cos2")

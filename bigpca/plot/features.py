@@ -43,7 +43,9 @@ def loadings(
         title = f"Loading of {literal(variable)} on {axis_titles(single)[0]}"
     values = values.squeeze() if values.size > 1 else values
     if values.ndim > 2:
-        remedy = f"Select from the result first, as in result.isel({values.dims[0]}=0)."
+        dim = values.dims[0]
+        example = f"feature=result.feature_{dim} == ..." if facts.grids(single) else f"{dim}=0"
+        remedy = f"Select from the result first, as in result.isel({example})."
         if VARIABLE in values.dims:
             remedy = f"Give variable=, one of {listing(variable_names(single))}."
         raise BigPCAError(f"A map has two dimensions, and the features have {listing(values.dims)}. {remedy}")

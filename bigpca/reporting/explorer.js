@@ -76,7 +76,7 @@
   for (const menu of [x, y]) data.titles.forEach((title, number) => menu.add(new Option(title, number)));
   data.colors.forEach((by, number) => color.add(new Option(by.name, number)));
   color.add(new Option("None", "none"));
-  y.value = Math.min(1, data.titles.length - 1);
+  y.value = 1;
   for (const menu of [x, y, color]) menu.addEventListener("change", draw);
   draw();
 })();

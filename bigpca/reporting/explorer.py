@@ -31,13 +31,16 @@ class Explorer:
 
     def sample(self, count: int) -> dict[str, Any]:
         shown, rows = self.findings.shown, self.rows[:count]
-        round_ellipse = facts.option(shown, "center") and "component_correlation" not in shown
+        titles, columns = axis_titles(shown), [_rounded(column) for column in self.scores[:count].T]
+        round_ellipse = len(titles) > 1 and facts.option(shown, "center") and "component_correlation" not in shown
+        if len(titles) == 1:  # Against itself, it would be a diagonal.
+            titles, columns = ["Observation number", *titles], [rows.tolist(), *columns]
         return {
             "total": self.total,
             "names": self.names[:count],
-            "titles": axis_titles(shown),
+            "titles": titles,
             "variances": shown.explained_variance.values.tolist() if round_ellipse else None,
-            "scores": [_rounded(column) for column in self.scores[:count].T],
+            "scores": columns,
             "colors": [self._color(name, values, rows) for name, values in self.findings.covariates.items()],
             "plain": BLUE,
             "missing": FAINT,
