@@ -117,9 +117,21 @@ def test_a_lost_chunk_of_labels_is_refused(labels, zarr_format, rng, tmp_path):
     data.to_dataset(name="x").to_zarr(path, zarr_format=zarr_format, consolidated=False, encoding=encoding)
     assert bigpca.pca(path, 2)["sample"].values.tolist() == list(labels)
     (path / "sample" / ("1" if zarr_format == 2 else "c/1")).unlink()
-    with pytest.raises(BigPCAError, match=r"sample lacks chunk (c/)?1, so 4 of its labels are lost"):
+    with pytest.raises(BigPCAError, match=r"sample lacks chunk (c/)?1, and so 4 labels"):
         bigpca.pca(path, 2)
     assert_pca(bigpca.pca(path, 2, allow_holes=True), data.values)
+
+
+def test_numbers_show_by_their_order_and_repeats_whether_one_is_lost(rng, tmp_path):
+    def fitted(labels, chunk, lose=None):
+        data = xr.DataArray(rng.normal(size=(len(labels), 3)), {"step": labels}, ("step", "place"), name="x")
+        data.to_zarr(path := tmp_path / "x.zarr", mode="w", consolidated=False, encoding={"step": {"chunks": (chunk,)}})
+        (path / f"step/c/{lose}").unlink(missing_ok=True)
+        return bigpca.pca(path, 2).step.values.tolist()
+
+    assert fitted([0, 0, 0, 0, 1, 1, 1, 1], 2) == [0, 0, 0, 0, 1, 1, 1, 1]
+    with pytest.raises(BigPCAError, match="lacks chunk c/4, and so 1 label"):
+        fitted(list(range(100, 108)), 1, lose=4)
 
 
 def test_a_label_of_zero_may_have_no_chunk(rng, tmp_path):

@@ -11,15 +11,18 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
-from bigpca.errors import BigPCAError
+from bigpca.errors import BigPCAError, counted
 from bigpca.libraries import zarr
 from bigpca.sources.conventions import decode_labels, named_in
 from bigpca.sources.request import LABEL_COPIES, Request
 from bigpca.stores.zarr_chunks import absent_files, dimension_names
 from bigpca.stores.zarr_files import store_name
+
+_ORDER_SHOWS = 5  # Fewer labels may be in order by chance.
 
 
 def is_mask(array: zarr.Array[Any]) -> bool:
@@ -73,14 +76,26 @@ def coordinates(array: zarr.Array[Any], names: tuple[str, ...], request: Request
 
 
 def check_names(array: zarr.Array[Any], request: Request) -> None:
-    """An absent chunk reads as the fill value. One label may be zero, but names are neither blank nor all alike."""
-    absent = {} if request.allow_holes or array.ndim != 1 else absent_files(array)
-    fill: Any = array.fill_value
-    if sum(absent.values()) > (array.dtype.kind in "biufMm" and fill == fill):
+    """Refuse labels with an absent chunk, which would read as the fill value, unless that suits the others."""
+    if request.allow_holes or array.ndim != 1 or not (absent := absent_files(array)):
+        return
+    lost = np.zeros(array.size, bool)
+    for span in absent.values():
+        lost[span] = True
+    if array.dtype.kind not in "biufMm" or not _may_be_meant(pd.Index(np.asarray(array[...])), lost):
         raise BigPCAError(
-            f"{store_name(array)} lacks chunk {next(iter(absent))}, so {sum(absent.values()):,} of its labels are "
-            "lost. Copy or write the store again or, if they are meant to be the fill value, set allow_holes=True."
+            f"{store_name(array)} lacks chunk {next(iter(absent))}, and so {counted(int(lost.sum()), 'label')}. "
+            "Copy or write the store again or, if the fill value is meant there, set allow_holes=True."
         )
+
+
+def _may_be_meant(numbers: pd.Index, lost: Array) -> bool:
+    """Zero is a label like any other, but brings neither the first repeat nor the first break in an order."""
+    others, ordered = numbers[~lost], lambda index: index.is_monotonic_increasing or index.is_monotonic_decreasing
+    repeats = others.is_unique and not numbers.is_unique
+    return not (
+        numbers[lost].hasnans or repeats or (len(others) >= _ORDER_SHOWS and ordered(others) and not ordered(numbers))
+    )
 
 
 def _groups_around(array: zarr.Array[Any]) -> Iterator[zarr.Group | None]:

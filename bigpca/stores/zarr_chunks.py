@@ -107,17 +107,17 @@ def dimension_names(array: zarr.Array[Any]) -> tuple[str, ...] | None:
     return tuple(names) if all(names) and len(set(names)) == array.ndim else None
 
 
-def absent_files(array: zarr.Array[Any]) -> dict[str, int]:
-    """For an array of one dimension: the name of each file that is not there, and how many values it would hold."""
+def absent_files(array: zarr.Array[Any]) -> dict[str, slice]:
+    """For an array of one dimension: the name of each file that is not there, and the values that it would hold."""
     step = (array.shards or array.chunks)[0]
     starts = range(0, array.size, max(step, 1))
-    sizes = {array.metadata.encode_chunk_key((i,)): min(step, array.size - start) for i, start in enumerate(starts)}
+    spans = {array.metadata.encode_chunk_key((i,)): slice(start, start + step) for i, start in enumerate(starts)}
 
-    async def absent() -> dict[str, int]:
+    async def absent() -> dict[str, slice]:
         found: list[bool] = []
-        for start in range(0, len(names := list(sizes)), _AT_ONCE):
+        for start in range(0, len(names := list(spans)), _AT_ONCE):
             found += await asyncio.gather(*((array.store_path / n).exists() for n in names[start : start + _AT_ONCE]))
-        return {name: size for (name, size), there in zip(sizes.items(), found, strict=True) if not there}
+        return {name: span for (name, span), there in zip(spans.items(), found, strict=True) if not there}
 
     return zarr.core.sync.sync(absent())
 
