@@ -8,6 +8,7 @@ import xarray as xr
 
 from bigpca.errors import counted, listing, warn
 from bigpca.matrix import Labels, Matrix
+from bigpca.matrix.weights import efficiency, observation_weights
 from bigpca.options import Options
 from bigpca.passes import Features, Prepared, Solution
 from bigpca.result import FORMAT, FORMAT_VERSION, Labeller
@@ -67,6 +68,8 @@ def labelled_solution(solution: Solution, labels: Labels, labeller: Labeller, op
         "observation_dim": labeller.observation_dim,
         "options": json.dumps(options.recorded()),
     }
+    if options.weights is not None:  # The weights themselves are kept only with the scores.
+        attrs["effective_size"] = n * efficiency(observation_weights(labels.coords))
     dims = [*labeller.feature_dims, *([labeller.observation_dim] if options.scores else [])]
     return labeller.dataset(variables, dims, attrs)
 

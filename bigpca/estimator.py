@@ -1,6 +1,5 @@
 """A scikit-learn estimator over :func:`bigpca.pca`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -20,7 +19,7 @@ from bigpca.paths import is_path
 from bigpca.planning import score_dtype
 from bigpca.projection.meeting import meeting
 from bigpca.projection.scoring import score_rows
-from bigpca.running import absorbed, result_of
+from bigpca.running import Running, absorbed, result_of
 
 require("sklearn", "estimator", "bigpca.PCA")
 
@@ -75,9 +74,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     array([-1.,  0.,  1.])
     """
 
-    _summary: Any
-    _rounded: bool
+    _running: Running | None
     _dtype: Any
+    feature_names_in_: Any
 
     def __init__(
         self,
@@ -115,25 +114,24 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Take in another batch, of any size. The outcome is that of fitting all the batches at once."""
         first = not hasattr(self, "n_samples_seen_")
         batch = self._validated(X, reset=first)
-        if not first and self._summary is None:
+        if not first and self._running is None:
             raise BigPCAError(
                 "fit kept no summary to go on from, as it does for up to 1,000 features of taller data. "
                 "Give partial_fit every batch, the first too."
             )
-        summary, labels = absorbed(None if first else self._summary, batch, self._options())
-        self._note_names(labels.coords.indexes, list(labels.feature_sizes), first)
-        self._summary, self._rounded = summary, not first and self._rounded
+        running = absorbed(None if first else self._running, batch, self._options())
+        self._running = running._replace(features=self._named(running.features)) if first else running
         self._dtype = score_dtype(getattr(batch, "dtype", np.dtype(float))) if first else self._dtype
-        self.n_samples_ = self.n_samples_seen_ = self._summary.moments.n
-        self.n_features_in_ = len(self._summary.moments.m2)
+        self.n_samples_ = self.n_samples_seen_ = running.summary.moments.n
+        self.n_features_in_ = running.features.size
         for name in _FITTED:  # They are worked out when they are next asked for, and not after every batch.
             self.__dict__.pop(name, None)
         return self
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _FITTED or vars(self).get("_summary") is None:
+        if name not in _FITTED or (running := vars(self).get("_running")) is None:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        self._adopt(result_of(self._summary, self._options(), self._dtype, self._rounded))
+        self._adopt(result_of(running, self._options(), self._dtype))
         return vars(self)[name]
 
     def transform(self, X: Any) -> Any:
@@ -217,33 +215,31 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         checks = {"accept_sparse": True, "dtype": dtype, "ensure_all_finite": False, "ensure_min_samples": least}
         return validate_data(self, X, reset=reset, **checks)
 
-    def _note_names(self, indexes: Any, dims: Sequence[Any], first: bool) -> None:
-        """Of the features, where the pipeline has read them and scikit-learn has not."""
-        if len(dims) != 1 or dims[0] not in indexes or indexes[dims[0]].inferred_type != "string":
-            return
-        names = np.asarray(indexes[dims[0]], object)
-        if first:
-            self.feature_names_in_ = names
-        elif not np.array_equal(names, getattr(self, "feature_names_in_", names)):
-            raise BigPCAError("The batch has other features than the first, or in another order. Give the same.")
+    def _named(self, features: xr.DataArray) -> xr.DataArray:
+        """The features' names pass from scikit-learn to the pipeline or back, whichever has read them."""
+        dim, *others = features.dims
+        if hasattr(self, "feature_names_in_"):
+            return features.assign_coords({dim: self.feature_names_in_})
+        if not others and dim in features.indexes and features.indexes[dim].inferred_type == "string":
+            self.feature_names_in_ = np.asarray(features.indexes[dim], object)
+        return features
 
     def _fit(self, X: Any, scores: bool) -> xr.DataArray | None:
         data = self._validated(X, reset=True, least=2)
         result = fit(data, replace(self._options(), scores=scores, keeps_summary=self.missing == "raise"))
-        self._summary, self._rounded = result.encoding.pop("summary", None), result.attrs["precision"] == "float32"
+        if (named := self._named(center := result.center)) is not center:
+            result = result.assign_coords(named.coords)
+        self._running = Running.after(result)
         self._dtype = result.scores.dtype if scores else score_dtype(getattr(data, "dtype", np.dtype(float)))
         if self.n_components == "mle":
             result = result.isel(component=slice(most_likely_count(result)))
         self.n_samples_ = self.n_samples_seen_ = result.attrs["n_observations"]
         self.n_features_in_ = result.center.size
-        self._note_names(result.indexes, result.center.dims, first=True)
         self._adopt(result.drop_dims(result.attrs["observation_dim"], errors="ignore"))
         return result.get("scores")
 
     def _adopt(self, result: xr.Dataset) -> None:
         count, n, dtype = result.sizes["component"], result.attrs["n_observations"], self._dtype
-        if hasattr(self, "feature_names_in_"):
-            result = result.assign_coords({result.center.dims[0]: self.feature_names_in_})
         self.result_, self.n_components_ = result, count
         self.components_ = np.ascontiguousarray(facts.vectors(result).T, dtype)
         self.explained_variance_, self.explained_variance_ratio_, self.singular_values_ = (

@@ -1,6 +1,7 @@
 """The pipeline: open, plan, solve, label, store."""
 
 import inspect
+import json
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -30,6 +31,7 @@ from bigpca.paths import PathLike, StorageOptions, without_secrets
 from bigpca.planning import Plan, Planner
 from bigpca.result import Labeller, check_output, open_scores, writing
 from bigpca.result.grids import unstacked, with_maps
+from bigpca.result.labelling import UNITS
 from bigpca.result.steps import reserved_names
 from bigpca.result.storage import ResultWriter
 from bigpca.steps import Step
@@ -188,7 +190,7 @@ def make_plan(data: Any, options: Options) -> Plan:
         matrix = open_matrix(session, data)
         if options.out_path is not None:
             check_output(options.out_path, options.overwrite, matrix.paths)
-        settled = settle(session, matrix, bool(steps))
+        settled = settle(session, matrix, steps)
         prepared = prepare(session, settled.filled, steps)
         unknown = options.unstored == "missing"
         planner = Planner(
@@ -223,7 +225,7 @@ def fit(data: Any, options: Options) -> xr.Dataset:
                 engine.checkpoint = open_checkpoint(matrix, session.tokens, steps, options)
             if session.observation_grid is not None:  # The scores are stored once they have their dimensions again.
                 session.options = replace(session.options, out=None)
-            settled = settle(session, matrix, bool(steps))
+            settled = settle(session, matrix, steps)
             try:
                 result = _fit(session, settled, steps, writer)
             except GapError:  # Steps take no NaN. Either this names it, or only masked features have any.
@@ -232,6 +234,7 @@ def fit(data: Any, options: Options) -> xr.Dataset:
                 )
                 result = _fit(session, Settled(whole, whole), steps, writer)
             result = with_maps(unstacked(result, session.observation_grid))
+            result.attrs |= {UNITS: json.dumps(session.units)} if session.units else {}
             if writer is not None:
                 writer.write(result)
         if engine.checkpoint is not None:

@@ -1,7 +1,7 @@
 """A PCA of all the batches so far, from their merged summaries."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -14,31 +14,63 @@ from bigpca.passes import Reader, Session, check_gaps, open_matrix
 from bigpca.passes.attempt import solution_of_spectrum
 from bigpca.passes.decomposition import decompose
 from bigpca.passes.moments import summarise
+from bigpca.passes.opening import annotated_matrix, open_data
 from bigpca.planning import find_route
 from bigpca.planning.demand import of_covariance
+from bigpca.projection.matching import match
 from bigpca.result import Labeller
 from bigpca.solvers import GRAM_32, GRAM_64, TSQR_64
 from bigpca.stores import InMemory
 from bigpca.summaries import CrossProduct, Scatter, Triangle
 
 
-def absorbed(so_far: Scatter | None, batch: Any, options: Options) -> tuple[Scatter, Labels]:
-    """With the batch's labels. A triangle keeps every digit, and a cross product is some four times as quick."""
-    kind = type(so_far.factor) if so_far else CrossProduct if options.solver == "gram" else Triangle
-    with Session(options) as session, Reader(matrix := open_matrix(session, batch), session.engine) as reader:
-        if so_far and matrix.shape[1] != len(so_far.moments.m2):
-            raise BigPCAError(f"The batch has {matrix.shape[1]:,} features, unlike the earlier ones. Give the same.")
+class Running(NamedTuple):
+    """``features`` has their labels, and ``rounded`` says that some of the summary's products were in float32."""
+
+    summary: Scatter
+    features: xr.DataArray
+    observation_dim: str
+    rounded: bool = False
+
+    @classmethod
+    def after(cls, result: xr.Dataset) -> "Running | None":
+        """Takes the summary that a fit has kept, if any, out of its result."""
+        summary, rounded = result.encoding.pop("summary", None), result.attrs["precision"] == "float32"
+        return summary and cls(summary, result.center, result.attrs["observation_dim"], rounded)
+
+
+def absorbed(so_far: Running | None, batch: Any, options: Options) -> Running:
+    """A triangle keeps every digit, and a cross product is some four times as quick."""
+    kind = type(so_far.summary.factor) if so_far else CrossProduct if options.solver == "gram" else Triangle
+    with Session(options) as session, Reader(matrix := _opened(session, batch, so_far), session.engine) as reader:
         demand = of_covariance(matrix, "float64")
         demand = demand._replace(form="dense", tile_copies=1) if kind is Triangle else demand
         reader.follow(find_route(matrix, demand, session.engine.resources))
         found = Scatter(*summarise(reader, kind))
     check_gaps(found.moments, matrix.labels, masked=found.moments.m2 < 0)
-    return so_far.merge(found) if so_far else found, matrix.labels
+    if so_far:
+        return so_far._replace(summary=so_far.summary.merge(found))
+    labeller = Labeller(matrix.labels)
+    features = labeller.dataset({"center": labeller.per_feature(found.moments.mean)}, labeller.feature_dims, {})
+    return Running(found, features.center, labeller.observation_dim)
 
 
-def result_of(summary: Scatter, options: Options, dtype: Any, rounded: bool) -> xr.Dataset:
-    """``rounded`` says that some of the summary's products were in float32."""
-    moments, factor = summary
+def _opened(session: Session, batch: Any, so_far: Running | None) -> Matrix:
+    if so_far is None:
+        return open_matrix(session, batch)
+    source, every = open_data(session, batch), np.arange(so_far.features.size)
+    refusal = BigPCAError("The batch has other features than the first, or in another order. Give the same.")
+    try:
+        axis, places = match(so_far.features, 0, source, source.fixed_axis, every >= 0, "raise")
+    except BigPCAError as error:
+        raise refusal from error
+    if not np.array_equal(places[places >= 0], every):
+        raise refusal
+    return annotated_matrix(session, source, axis, None, places >= 0)
+
+
+def result_of(running: Running, options: Options, dtype: Any) -> xr.Dataset:
+    (moments, factor), features, observation_dim, rounded = running
     n, p = moments.n, len(moments.m2)
     if n <= options.ddof or (options.count or 0) > min(n, p):
         raise BigPCAError(
@@ -46,7 +78,9 @@ def result_of(summary: Scatter, options: Options, dtype: Any, rounded: bool) -> 
             "Call partial_fit with more."
         )
     method = TSQR_64 if isinstance(factor, Triangle) else GRAM_32 if rounded else GRAM_64
-    labels = Labels("observation", {"feature": p}, xr.Dataset())
+    labels = Labels(
+        observation_dim, {str(dim): size for dim, size in features.sizes.items()}, features.coords.to_dataset()
+    )
     matrix = Matrix(InMemory(np.broadcast_to(np.zeros((), dtype), (n, p))), Side((0,), (n,)), Side((1,), (p,)), labels)
     found = decompose(moments, type(factor)(factor.matrix.copy("F")), method.solver, matrix, options)
     solution = solution_of_spectrum(found, method)

@@ -360,9 +360,11 @@ def test_unequal_weights_do_not_make_chance_significant(rng):
     )
 
 
-def test_weights_that_a_result_lacks_are_not_passed_over(table):
-    with pytest.warns(bigpca.BigPCAWarning, match="count as equal"):
-        analysis.standard_errors(bigpca.pca(table, weights=np.arange(1, 81), scores=False))
+def test_weights_count_in_a_result_without_scores(rng):
+    x, weights = rng.normal(size=(60, 4)), np.repeat([1, 9], 30)
+    errors = [analysis.standard_errors(bigpca.pca(x, weights=weights, scores=scores)) for scores in (True, False)]
+    assert_allclose(*errors)
+    assert bigpca.pca(x, weights=weights, scores=False).effective_size == pytest.approx(300**2 / 2460)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from bigpca.analysis.covariates import Covariate, columns_of, typed, varies, var
 from bigpca.analysis.score_sums import Sums, sums_with_scores
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, listing
-from bigpca.matrix.weights import WEIGHT
+from bigpca.matrix.weights import WEIGHT, efficiency
 from bigpca.options import Options
 from bigpca.passes import check_gaps
 from bigpca.projection.meeting import meeting, places_in
@@ -164,7 +164,7 @@ def _test(values: Covariate, sums: Sums, weights: Array) -> tuple[Array, Array, 
         own_squares = sums.own_squares if varies(values) else np.nan
         correlation = np.clip(sums.products / np.sqrt(squares * own_squares), -1, 1)
         r2 = correlation**2
-    effective = n * facts.efficiency(weights[~pd.isna(values)]) if len(weights) else n
+    effective = n * efficiency(weights[~pd.isna(values)]) if len(weights) else n
     r2, freedom = np.clip(r2, 0, 1), effective - terms - 1
     return r2, scipy.special.betaincc(terms / 2, freedom / 2, r2) if freedom > 0 else r2 * np.nan, correlation
 

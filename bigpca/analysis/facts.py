@@ -11,7 +11,7 @@ import xarray as xr
 
 from bigpca.blocks import Array
 from bigpca.blocks.kernels import UNWEIGHTED
-from bigpca.errors import BigPCAError, counted, listing, warn
+from bigpca.errors import BigPCAError, counted, listing
 from bigpca.matrix import POSITIONS, Labels
 from bigpca.matrix.annotations import free_name
 from bigpca.matrix.fields import GRIDS
@@ -59,14 +59,7 @@ def weights(result: xr.Dataset) -> Array:
 
 def effective_size(result: xr.Dataset) -> float:
     """The number of equal observations that are worth as much as the weighted ones."""
-    if option(result, "weights") and WEIGHT not in result.coords:
-        warn("The result has no scores, and so no weights: its observations count as equal. Fit it with scores=True.")
-    return n_observations(result) * efficiency(weights(result))
-
-
-def efficiency(weights: Array) -> float:
-    """The share of some observations that is left when their unequal weights are allowed for (Kish)."""
-    return float(np.nanmean(weights) ** 2 / np.nanmean(weights**2)) if len(weights) else 1.0
+    return float(result.attrs.get("effective_size", n_observations(result)))
 
 
 def has_unit_variances(result: xr.Dataset) -> bool:

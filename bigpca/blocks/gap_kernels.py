@@ -100,12 +100,12 @@ def centred_without_gaps(tile: Array, center: Array, out: Array) -> None:
 
 @compiled
 def complete_rows(
-    tile: Array, products: Array, center: Array, scale: Array, loadings: Array, whole: Array, noise: float
+    tile: Array, products: Array, center: Array, scale: Array, loadings: Array, whole: Array, noise: float, least: float
 ) -> None:
     """Fill each row's gaps from a ridge regression of its other values on their loadings.
 
     ``products`` are those of its known, standardised values with the loadings, and are used up.
-    ``whole`` is the system of a row without gaps.
+    ``whole`` is the system of a row without gaps. No gap gets less than ``least``.
     """
     system, strip, gaps = np.empty_like(whole), np.empty((len(whole), _STRIP)), np.empty(tile.shape[1] + 1, np.uint64)
     for i in range(len(tile)):
@@ -129,7 +129,7 @@ def complete_rows(
             predicted = 0.0
             for a in range(len(causes)):
                 predicted += loadings[gap, a] * causes[a]
-            tile[i, gap] = center[gap] + scale[gap] * predicted
+            tile[i, gap] = max(least, center[gap] + scale[gap] * predicted)
 
 
 @compiled

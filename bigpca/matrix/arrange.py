@@ -45,6 +45,10 @@ class Source:
     def dims(self) -> tuple[str, ...]:
         return self.names or tuple(f"axis_{axis}" for axis in range(len(self.store.shape)))
 
+    @property
+    def units(self) -> list[str]:
+        return sorted({str(units) for _, units in self.quantities if units is not None})
+
     def observation_axis(self, observation_dim: Any, transpose: bool | None) -> int:
         ndim = len(self.dims)
         if transpose and self.usual_axis == 0:

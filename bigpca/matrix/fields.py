@@ -12,10 +12,12 @@ import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
-from bigpca.errors import BigPCAError, listing, warn
+from bigpca.errors import BigPCAError, listing
 from bigpca.libraries import da
+from bigpca.matrix.alike import joined_columns
 from bigpca.matrix.annotations import as_variable, free_name
 from bigpca.matrix.arrange import Source
+from bigpca.matrix.subset import in_order_of
 from bigpca.matrix.weights import VARIABLE
 from bigpca.stores import Computed, Store
 
@@ -54,22 +56,27 @@ def concatenate(parts: Sequence[Source], names: Sequence[str], axis: int) -> Sou
     for name, array in zip(names[1:], others, strict=True):
         grids = [{d: size for d, size in a.sizes.items() if d != dim} for a in (first, array)]
         labels = {d: index for d, index in first.indexes.items() if d != dim and d in array.indexes}
-        moved = {
-            d: array.indexes[d].get_indexer_for(index)
-            for d, index in labels.items()
-            if not index.equals(array.indexes[d])
-        }
+        own = {d: in_order_of(index.names, array.indexes[d]) for d, index in labels.items()}
+        moved = {d: own[d].get_indexer_for(index) for d, index in labels.items() if not index.equals(own[d])}
         if grids[0] != grids[1] or dim not in array.dims or any((rows < 0).any() for rows in moved.values()):
             raise BigPCAError(f"{name} is not on the grid of {names[0]}, which is {grids[0]}. Interpolate it to that.")
         arrays.append(array.isel(moved).transpose(*first.dims))
-    if len({getattr(a.indexes.get(dim), "calendar", type(a.indexes.get(dim))) for a in arrays}) > 1:
+    if len({type(a.indexes.get(dim)) for a in arrays}) > 1:
         raise BigPCAError(f"The inputs have different calendars or kinds of {dim!r}. Convert them to one.")
-    joined = xr.concat(arrays, dim, coords="different", compat="equals", join="override", combine_attrs="override")
-    _check_alike(parts, joined.indexes.get(dim))
-    if changing := [name for name, c in joined.coords.items() if c.ndim > first[name].ndim > 0]:
+    # xarray refuses coordinates that only some of the inputs have.
+    every = {name: c.variable for array in arrays[::-1] for name, c in array.coords.items()}
+    some = [name for name in every if not all(name in array.coords for array in arrays)]
+    bare = [array.drop_vars(some, errors="ignore") for array in arrays]
+    joined = xr.concat(bare, dim, coords="different", compat="equals", join="override", combine_attrs="override")
+    if changing := [name for name, c in joined.coords.items() if c.ndim > every[name].ndim > 0]:
         raise BigPCAError(
             f"The inputs differ in {listing(changing)}, so they are on different grids. Interpolate them."
         )
+    columns = joined_columns([(array.coords.to_dataset(), str(dim), array.sizes[dim]) for array in arrays], some)
+    joined = joined.assign_coords(
+        {name: every[name] for name in some if name not in columns and dim not in every[name].dims}
+    )
+    joined = joined.assign_coords({name: as_variable(str(dim), column) for name, column in columns.items()})
     origin = as_variable(str(dim), pd.Categorical(names, dict.fromkeys(names)).repeat([a.sizes[dim] for a in arrays]))
     source = _source(joined.assign_coords({free_name("source", joined.coords.to_dataset()): origin}), parts)
     return replace(source, origins=pd.Index(origin.values, object))
@@ -98,15 +105,9 @@ def stack_observations(source: Source, dims: Sequence[Any]) -> tuple[Source, xr.
     return _source(stacked, [source]), grid.assign_attrs(dims=list(dims), name=name)
 
 
-def _check_alike(parts: Sequence[Source], times: pd.Index | None) -> None:
-    for same in zip(*(part.quantities for part in parts), strict=False):
-        names, units = (sorted({str(q[at]) for q in same if q[at] is not None}) for at in (0, 1))
-        if len(units) > 1:
-            raise BigPCAError(f"The inputs have different units: {listing(units)}. Convert them, and spell them alike.")
-        if len(names) > 1:
-            warn(f"The inputs hold {listing(names)}, which were stacked as one variable. Check the list.")
-    if isinstance(times, pd.DatetimeIndex | xr.CFTimeIndex) and not times.is_unique:
-        warn(f"The inputs overlap in time, first at {times[times.duplicated()][0]}. Each copy is an observation.")
+def with_first_dim(source: Source, name: str) -> Source:
+    """A scalar coordinate becomes a dimension of one observation."""
+    return replace(_source(_labelled(source).expand_dims(name), [source]), fixed_axis=0)
 
 
 def _cells(grid: xr.DataArray) -> pd.DataFrame:

@@ -10,10 +10,11 @@ import pandas as pd
 from bigpca.blocks import Array
 from bigpca.blocks.sparse import Picker, Sparse
 from bigpca.errors import BigPCAError, counted, listing, warn
+from bigpca.matrix.alike import joined_columns, uneven_scalars
 from bigpca.matrix.annotations import as_series, as_variable, free_name
 from bigpca.matrix.arrange import Source
 from bigpca.matrix.derived import Derived
-from bigpca.matrix.subset import positions_of
+from bigpca.matrix.subset import in_order_of, positions_of, same_labels
 from bigpca.matrix.tiling import Tile
 from bigpca.matrix.view import Labels, Matrix, unpacked_bytes
 from bigpca.stores import Stacked
@@ -61,8 +62,11 @@ def _shared_features(parts: Sequence[Labels], names: Sequence[str]) -> list[Arra
     """For each part, where the features that all have are, in the order of the first."""
     sizes = [next(iter(labels.feature_sizes.items())) for labels in parts]
     indexes = [labels.coords.indexes.get(dim) for labels, (dim, _) in zip(parts, sizes, strict=True)]
+    indexes = [in_order_of(getattr(indexes[0], "names", ()), index) for index in indexes]
     named = [index for index in indexes if index is not None]
     if all(index.equals(named[0]) for index in named) and len({size for _, size in sizes}) == 1:
+        if len(named) < len(parts):
+            _check_order(parts, names)
         return [np.arange(sizes[0][1])] * len(parts)
     for name, index in zip(names, indexes, strict=True):
         if index is None or not index.is_unique:
@@ -85,17 +89,26 @@ def _shared_features(parts: Sequence[Labels], names: Sequence[str]) -> list[Arra
     return list(places[:, shared])
 
 
+def _check_order(parts: Sequence[Labels], names: Sequence[str]) -> None:
+    """Where features are paired by position, any other coordinate that two inputs have must bear that out."""
+    firsts: dict[Any, tuple[str, Array]] = {}
+    for labels, name in zip(parts, names, strict=True):
+        for key, variable in labels.coords.variables.items():
+            if variable.dims == tuple(labels.feature_sizes):
+                first, values = firsts.setdefault(key, (name, variable.values))
+                if not same_labels(values, variable.values):
+                    raise BigPCAError(
+                        f"The features have no index to match them by, and {first} and {name} differ in {key!r}. "
+                        "Make that their index, or drop it if it does not identify them."
+                    )
+
+
 def _observations(parts: Sequence[Matrix], dim: str) -> dict[str, Any]:
     """Each annotation that any part has, with gaps for the others."""
-    frames = []
-    for part in parts:
-        own, coords = part.labels.observation_dim, part.labels.coords
-        columns = {
-            dim if name == own else name: as_series(v) for name, v in coords.variables.items() if v.dims == (own,)
-        }
-        frames.append(pd.DataFrame(columns, index=pd.RangeIndex(part.shape[0])))
-    if any(dim in frame for frame in frames):
-        frames = [frame if dim in frame else frame.assign(**{dim: frame.index.astype(str)}) for frame in frames]
-    joined = pd.concat(frames, ignore_index=True)
-    categories = {name for frame in frames for name, dtype in frame.dtypes.items() if dtype == "category"}
-    return {name: column.astype("category") if name in categories else column for name, column in joined.items()}
+    sides = [(part.labels.coords, part.labels.observation_dim, part.shape[0]) for part in parts]
+    along = [name for coords, own, _ in sides for name, v in coords.variables.items() if v.dims == (own,) != (name,)]
+    columns = joined_columns(sides, [*along, *uneven_scalars([coords for coords, *_ in sides])])
+    if not any(own in coords.variables for coords, own, _ in sides):
+        return columns
+    names = (as_series(c.variables[own]) if own in c else pd.Series(range(n)).astype(str) for c, own, n in sides)
+    return columns | {dim: pd.concat(names, ignore_index=True)}

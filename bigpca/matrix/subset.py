@@ -1,6 +1,6 @@
 """The ways to name a subset of observations or features."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ def subset_mask(subset: Any, argument: str, sizes: Mapping[str, int], coords: xr
         return None
     if isinstance(subset, str):
         subset = _annotation(subset, argument, sizes, coords)
+    subset = along_levels(subset, argument, sizes, coords)
     if isinstance(subset, pd.Series) and pd.api.types.is_bool_dtype(subset) and len(sizes) == 1:
         subset = by_label(subset, subset.to_numpy(bool, na_value=False), next(iter(sizes)), coords)
     listed = isinstance(subset, list | set | frozenset) and len(sizes) == 1
@@ -46,6 +47,17 @@ def positions_of(names: pd.Index, index: pd.Index) -> Array:
     return found
 
 
+def same_labels(ours: Array, theirs: Array) -> bool:
+    a, b = pd.Index(ours.ravel()), pd.Index(theirs.ravel())
+    return bool(a.equals(b) or spelled(a, b).equals(spelled(b, a)))
+
+
+def in_order_of(levels: Sequence[Any], index: Any) -> Any:
+    """A MultiIndex with just these levels gets them in this order. Tuples alone would pair x with y."""
+    stacked = isinstance(index, pd.MultiIndex) and len(levels) == index.nlevels and set(levels) == set(index.names)
+    return index.reorder_levels(levels) if stacked and None not in levels else index
+
+
 def spelled(labels: pd.Index, others: pd.Index) -> pd.Index:
     """Labels in a form that survives files and the command line."""
     if labels.dtype.kind == others.dtype.kind == "f":
@@ -73,10 +85,24 @@ def by_label(series: pd.Series, values: Array, dim: str, coords: xr.Dataset) -> 
     return values
 
 
+def along_levels(given: Any, argument: str, sizes: Mapping[str, int], coords: xr.Dataset) -> Any:
+    """A DataArray over dimensions that the data has stacked into one becomes its value for each entry of that."""
+    index = coords.indexes.get(next(iter(sizes))) if len(sizes) == 1 else None
+    if not (isinstance(index, pd.MultiIndex) and isinstance(given, xr.DataArray) and given.dims):
+        return given
+    if not set(given.dims) <= set(index.names):
+        return given
+    codes, labels = zip(*(index.get_level_values(dim).factorize() for dim in given.dims), strict=True)
+    grid = xr.Dataset(coords=dict(zip(given.dims, labels, strict=True)))
+    values = aligned(given, argument, {str(dim): grid.sizes[dim] for dim in given.dims}, grid)
+    return values[codes] if values.shape == tuple(map(len, labels)) else values
+
+
 def aligned(mask: xr.DataArray, argument: str, sizes: Mapping[str, int], coords: xr.Dataset) -> Array:
     values = mask.variable
     for dim in map(str, mask.dims):
         ours, theirs = coords.indexes.get(dim), mask.indexes.get(dim)
+        theirs = theirs if ours is None else in_order_of(ours.names, theirs)
         if ours is not None and theirs is not None and not ours.to_flat_index().equals(theirs.to_flat_index()):
             order = positions_of(ours, theirs) if theirs.is_unique else np.full(len(ours), -1)
             if (order < 0).any():

@@ -123,10 +123,11 @@ class Labels:
         )
 
     def annotated(self, columns: Mapping[str, Array]) -> Self:
-        """With more coordinates of the observations."""
+        """With more coordinates of the observations. Any that have those names get an underscore."""
         coords = self.coords
         for name, values in columns.items():
-            coords = coords.assign_coords({free_name(name, coords): (self.observation_dim, values)})
+            coords = coords.rename({name: free_name(name, coords)}) if name in coords.variables else coords
+            coords = coords.assign_coords({name: (self.observation_dim, values)})
         return replace(self, coords=coords)
 
     def annotation(self, name: str, user: str, complete: bool = True) -> Any:

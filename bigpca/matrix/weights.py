@@ -12,7 +12,7 @@ from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, listing
 from bigpca.matrix.annotations import free_name
 from bigpca.matrix.arrange import Source
-from bigpca.matrix.subset import aligned, by_label
+from bigpca.matrix.subset import aligned, along_levels, by_label
 from bigpca.matrix.view import Labels, Matrix
 
 WEIGHT, FEATURE_WEIGHT = "observation_weight", "feature_weight"
@@ -61,6 +61,11 @@ def observation_weights(coords: Any) -> Array:
     return values / np.nanmean(values)
 
 
+def efficiency(weights: Array) -> float:
+    """The share of some observations that is left when their unequal weights are allowed for (Kish)."""
+    return float(np.nanmean(weights) ** 2 / np.nanmean(weights**2)) if len(weights) else 1.0
+
+
 def feature_weights(labels: Labels) -> Array:
     values = labels.coords.variables[FEATURE_WEIGHT].set_dims(labels.feature_sizes).values.ravel()  # type: ignore[arg-type]
     return values if labels.cells is None else values[labels.cells]
@@ -91,7 +96,7 @@ def _variable(given: Any, argument: str, sizes: dict[str, int], coords: xr.Datas
                 "Correct the name, add it with metadata=, or give the weights themselves."
             )
         given = along[given] if given in along else _coslat(along)
-    given = pd.Series(given) if isinstance(given, Mapping) else given
+    given = pd.Series(given) if isinstance(given, Mapping) else along_levels(given, argument, sizes, coords)
     try:
         if isinstance(given, pd.Series) and VARIABLE in along and given.index.isin(along[VARIABLE].values).any():
             given = along[VARIABLE].copy(data=given.reindex(along[VARIABLE].values).to_numpy(np.float64))

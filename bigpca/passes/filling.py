@@ -30,6 +30,7 @@ class Model(NamedTuple):
     scale: Array
     loadings: Array
     noise: float
+    counts: bool = False  # Steps will take the values for counts, so no gap is filled with less than zero.
 
     @classmethod
     def of_means(cls, means: Array) -> Self:
@@ -46,23 +47,27 @@ class Model(NamedTuple):
         arrays = record.features
         if "loadings" not in arrays:
             return cls.of_means(arrays["center"])
-        return cls(arrays["center"], arrays["scale"], np.nan_to_num(arrays["loadings"].T), record.values["noise"])
+        return cls(arrays["center"], arrays["scale"], np.nan_to_num(arrays["loadings"].T), **record.values)
 
     def record(self) -> Applied:
         every, more = np.ones(len(self.center), bool), {"scale": self.scale, "loadings": self.loadings.T}
         arrays = {"center": self.center, **(more if self.loadings.size else {})}
-        return Applied(FillGaps(), {"noise": self.noise} if self.loadings.size else {}, arrays, every, every)
+        values = {"noise": self.noise, "counts": self.counts} if self.loadings.size else {}
+        return Applied(FillGaps(), values, arrays, every, every)
 
     def take(self, features: Array) -> Self:
-        return type(self)(self.center[features], self.scale[features], self.loadings[features], self.noise)
+        return self._replace(center=self.center[features], scale=self.scale[features], loadings=self.loadings[features])
 
     def complete(self, unknown_unstored: bool, tiles: Iterator[Tile], dense_rows: int) -> Iterator[Tile]:
         loadings = np.ascontiguousarray(self.loadings)
         vectors, whole = loadings / self.scale[:, None], loadings.T @ loadings + self.noise * np.eye(loadings.shape[1])
+        least = 0.0 if self.counts else -np.inf
         densify = _with_unstored_as_gaps if unknown_unstored else Sparse.dense
         for where, values in dense_tiles(tiles, dense_rows, densify):
             gap_kernels.centred_without_gaps(values, self.center, known := np.empty_like(values))
-            gap_kernels.complete_rows(values, known @ vectors, self.center, self.scale, loadings, whole, self.noise)
+            gap_kernels.complete_rows(
+                values, known @ vectors, self.center, self.scale, loadings, whole, self.noise, least
+            )
             yield Tile(where, values)
 
 

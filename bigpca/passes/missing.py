@@ -1,5 +1,6 @@
 """What ``missing=`` makes of a matrix, before any step."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from bigpca.passes.filling import Model, completed, with_means
 from bigpca.passes.imputing import impute, model_size
 from bigpca.passes.preparing import spare_memory
 from bigpca.passes.session import Session
+from bigpca.steps import Step
 
 IMPUTING_PASSES = 20
 _LEAST_SHARE, _FEWEST = 0.1, 3  # To be left after dropping.
@@ -27,9 +29,9 @@ class Settled(NamedTuple):
     census: Census | None = None  # Where unstored entries are unknown, and the model is yet to be fitted.
 
 
-def settle(session: Session, matrix: Matrix, has_steps: bool) -> Settled:
+def settle(session: Session, matrix: Matrix, steps: Sequence[Step]) -> Settled:
     options, (n, p) = session.options, matrix.shape
-    if options.unstored == "missing" and (has_steps or not matrix.sparsity):
+    if options.unstored == "missing" and (steps or not matrix.sparsity):
         raise BigPCAError(
             'unstored="missing" is for a sparse matrix, without steps or clip. Mark the gaps of a dense one with NaN, '
             "and apply any steps to the stored values yourself."
@@ -55,7 +57,7 @@ def settle(session: Session, matrix: Matrix, has_steps: bool) -> Settled:
         matrix = _without_features(matrix, (census.observed.gaps > 0) & ~census.masked, census)
     if options.missing.startswith("drop"):
         return Settled(matrix, matrix)
-    if has_steps and census.masked.any():  # Steps take no NaN.
+    if steps and census.masked.any():  # Steps take no NaN.
         matrix = matrix.narrowed(features=~census.masked)
         census = census.unmasked()
     if options.missing == "mean":
@@ -63,7 +65,9 @@ def settle(session: Session, matrix: Matrix, has_steps: bool) -> Settled:
         return Settled(matrix, filled, Model.of_means(census.means))
     if options.unstored == "missing":
         return Settled(matrix, matrix, census=census)
-    return Settled(matrix, completed(matrix, model := impute(session, matrix, census), False), model)
+    first = next((step for step in steps if step.needs_counts or step.changes_values), None)
+    model = impute(session, matrix, census)._replace(counts=first is not None and first.needs_counts)
+    return Settled(matrix, completed(matrix, model, False), model)
 
 
 def complete_rows(matrix: Matrix, incomplete: Array, census: Census, fitting: bool = True) -> Array:

@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bigpca.blocks.compiling import load_compiler
 from bigpca.engine import local_resources
 from bigpca.errors import BigPCAError, warn
 from bigpca.matrix import Matrix, Source, arrange
-from bigpca.matrix.fields import concatenate, join_variables, stack_observations
+from bigpca.matrix.alike import TIMES, check_alike, stepping_date
+from bigpca.matrix.fields import concatenate, join_variables, stack_observations, with_first_dim
 from bigpca.matrix.stacking import stack
 from bigpca.matrix.weights import checked_weights, with_weights
 from bigpca.passes.holes import check_holes
@@ -44,7 +44,7 @@ def open_data(session: Session, data: Any) -> Source:
     # A budget loads it anyway, so that a trial on a few rows leaves the real call nothing to load.
     if not (source.is_table or session.forecast) or session.options.memory is not None:
         load_compiler()
-    dims = session.options.observation_dim
+    session.units, dims = source.units, session.options.observation_dim
     if dims is None and set(fitted := session.options.fitted_dims) < set(source.names or ()):
         dims = fitted
     if isinstance(dims, list | tuple) and len(dims) > 1:
@@ -55,7 +55,23 @@ def open_data(session: Session, data: Any) -> Source:
 
 def _open_one(session: Session, data: Any) -> Source:
     parts = _open_variables(session, data, 0)
-    return _joined(session, dict(zip(parts, _placed(session, [*parts.values()]), strict=True)))
+    placed = _with_observations(session, _placed(session, [*parts.values()]), inputs=1)
+    return _joined(session, dict(zip(parts, placed, strict=True)))
+
+
+def _with_observations(session: Session, sources: list[Source], inputs: int) -> list[Source]:
+    """A file of one time step has its observations' dimension only as a scalar coordinate."""
+    options = session.options
+    told = options.fitted_dims if options.observation_dim is None else options.observation_dim
+    names = [*told] if isinstance(told, list | tuple) else [told]
+    if not names and not options.transpose and inputs > 1:
+        names = stepping_date(sources)
+    if options.observation_dim is None and inputs == 1 and set(names) & set(sources[0].dims):
+        return sources  # One member of a fitted ensemble has observations enough.
+    for name in names[::-1]:
+        if all(source.names and name in source.coords.coords and not source.coords[name].ndim for source in sources):
+            sources = [with_first_dim(source, name) for source in sources]
+    return sources
 
 
 def _open_variables(session: Session, data: Any, taken: int) -> dict[Any, Source]:
@@ -101,25 +117,27 @@ def _open_list(session: Session, data: Any, by_time: bool) -> Source:
     opened = [source for parts in inputs for source in parts.values()]
     memory, library = session.engine.resources.memory, max(source.library for source in opened)
     share = max(0, memory - sum(source.held for source in opened)) // 3 // len(inputs)
-    placed = iter(_placed(session, [replace(source, library=0) for source in opened]))
+    opened = _placed(session, [replace(source, library=0) for source in opened])
+    placed = iter(_with_observations(session, opened, len(inputs)))
     sources = [_joined(session, {name: next(placed) for name in parts}) for parts in inputs]
-    order = _in_time_order(session, sources) if by_time else range(len(sources))
+    times = [source.coords.indexes.get(source.dims[_axis(session, source)]) for source in sources]
+    order = _in_time_order(times) if by_time else range(len(sources))
     sources, names = [sources[i] for i in order], [str(named[i][0]) for i in order]
     if len(sources[0].dims) > 2 or len(inputs[0]) > 1:
-        axis = _axis(session, sources[0])
-        return replace(concatenate(sources, names, axis), library=library, fixed_axis=axis)
-    parts = [
-        session.by_rows(_checked(session, arrange(source, _axis(session, source))), 1, share) for source in sources
-    ]
-    return replace(stack(parts, names), library=library, fixed_axis=0)
+        joined = concatenate(sources, names, axis := _axis(session, sources[0]))
+    else:
+        matrices = (_checked(session, arrange(source, _axis(session, source))) for source in sources)
+        joined, axis = stack([session.by_rows(matrix, 1, share) for matrix in matrices], names), 0
+    check_alike(sources, times)
+    quantities = tuple(quantity for source in sources for quantity in source.quantities)
+    return replace(joined, library=library, fixed_axis=axis, quantities=quantities)
 
 
-def _in_time_order(session: Session, sources: list[Source]) -> Sequence[int]:
-    times = [source.coords.indexes.get(source.dims[_axis(session, source)]) for source in sources]
-    with suppress(TypeError):  # Different calendars, which joining them will refuse.
-        if all(isinstance(index, pd.DatetimeIndex | xr.CFTimeIndex) for index in times):
-            return sorted(range(len(sources)), key=lambda number: times[number][0])  # type: ignore[index]
-    return range(len(sources))
+def _in_time_order(times: Sequence[Any]) -> Sequence[int]:
+    if all(isinstance(index, TIMES) for index in times):
+        with suppress(TypeError):  # Only some have a time zone.
+            return sorted(range(len(times)), key=lambda number: times[number][0])
+    return range(len(times))
 
 
 def annotated_matrix(session: Session, source: Source, axis: int, observations: Any, features: Any) -> Matrix:
@@ -157,6 +175,8 @@ def _axis(session: Session, source: Source) -> int:
     if isinstance(dims := options.observation_dim, list | tuple) and len(dims) > 1:  # Several files follow on in time.
         return source.observation_axis("time" if "time" in dims else dims[0], options.transpose)
     told = options.transpose or options.observation_dim is not None
+    if not told and (fitted := [dim for dim in options.fitted_dims if dim in (source.names or ())]):
+        return source.dims.index("time" if "time" in fitted else fitted[0])
     if options.samples_are_fewer and source.is_table and source.usual_axis is None and not told:
         if shape[0] > shape[1] and not session.forecast:
             warn(f"The {shape[1]:,} columns were taken as the samples. If the rows are, set observation_dim=0.")

@@ -29,6 +29,7 @@ class Session:
         self.doubts: set[str] = set()
         self.options, self.forecast, self.usage = options, forecast, Usage()
         self.observation_grid: Any = None  # Where several dimensions of observations were stacked, their coordinates.
+        self.units: list[str] = []  # Those of the data, as far as it says.
         self.tokens: list[str] = []  # What identifies each input, for a checkpoint.
         self.engine = engine or self.engine_for(find_resources(options.budget))
 

@@ -52,7 +52,8 @@ class _Product:
 
     def parts(self, lines: Sparse) -> tuple[Sparse, Array, Array]:
         """The residuals, the coefficients of the loadings, and the product."""
-        causes, residuals = gap_kernels.regress_lines(*lines.arrays, *self.model)
+        center, scale, loadings, noise, _ = self.model
+        causes, residuals = gap_kernels.regress_lines(*lines.arrays, center, scale, loadings, noise)
         return (rest := lines.with_data(residuals)), causes, self._basis.times(rest, causes @ self._turn)
 
 

@@ -12,8 +12,9 @@ import xarray as xr
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError, counted, listing, warn
 from bigpca.matrix import POSITIONS, Labels, Source
-from bigpca.matrix.subset import positions_of, spelled
+from bigpca.matrix.subset import in_order_of, positions_of, same_labels
 from bigpca.result import storable_names
+from bigpca.result.labelling import LEVELS
 
 
 class Match(NamedTuple):
@@ -100,10 +101,14 @@ def _name_pair(fitted: xr.DataArray, dim: Any, source: Source, theirs: str) -> t
             return [coords.indexes[along]]
         return [pd.Index(c.values) for c in coords.values() if c.dims == (along,) and c.dtype.kind in "OUT"]
 
+    levels = fitted[dim].attrs.get(LEVELS) or getattr(fitted.indexes.get(dim), "names", ())
     for names, labels in product(candidates(fitted.coords, dim), candidates(source.coords.coords, theirs)):
+        labels = in_order_of(levels, labels)
         if names.is_unique and labels.is_unique and (positions_of(names, labels) >= 0).any():
             return names, labels
-    return fitted.indexes[dim] if _has_names(fitted, dim) else None, source.coords.indexes.get(theirs)
+    return fitted.indexes[dim] if _has_names(fitted, dim) else None, in_order_of(
+        levels, source.coords.indexes.get(theirs)
+    )
 
 
 def _has_names(fitted: xr.DataArray, dim: Any) -> bool:
@@ -120,8 +125,7 @@ def _check_coordinates(fitted: xr.DataArray, source: Source, dims: dict[Any, str
         if unnamed.isdisjoint(ours.dims) or set(theirs.dims) != {dims[dim] for dim in ours.dims}:
             continue
         paired = theirs.transpose(*(dims[dim] for dim in ours.dims)).values[np.ix_(*(found[dim] for dim in ours.dims))]
-        a, b = pd.Index(ours.values.ravel()), pd.Index(paired.ravel())
-        if not (a.equals(b) or spelled(a, b).equals(spelled(b, a))):
+        if not same_labels(ours.values, paired):
             raise BigPCAError(
                 f"The features have no index to match them by, and their coordinate {name!r} differs from the fitted "
                 "one. Put them in the fitted order, or drop that coordinate if it does not identify them."
@@ -145,6 +149,7 @@ def _find(fitted: xr.DataArray, dim: Any, names: pd.Index | None, labels: pd.Ind
             f"The data has {length:,} entries along {dim!r} and the result has {size:,}, and there are no names to "
             "match them by. Give the features that were fitted, in the same order."
         )
+    labels = labels.to_flat_index()
     repeats = labels.duplicated(keep=False)
     ambiguous = [*names[names.duplicated()], *labels[repeats & labels.isin(names)].unique()]
     if ambiguous:

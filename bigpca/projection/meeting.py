@@ -10,9 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from bigpca.blocks import Array
-from bigpca.errors import BigPCAError, counted, listing
+from bigpca.errors import BigPCAError, counted, listing, warn
 from bigpca.matrix import POSITIONS, Labels, Matrix
-from bigpca.matrix.subset import positions_of
+from bigpca.matrix.subset import in_order_of, positions_of
 from bigpca.options import Options
 from bigpca.passes import Session, check_gaps, moments_of
 from bigpca.passes.opening import annotated_matrix, open_data
@@ -22,7 +22,7 @@ from bigpca.projection.matching import match
 from bigpca.projection.replaying import ABSENT, Fit, needed_features, replayed
 from bigpca.result import check_result
 from bigpca.result.grids import OBSERVATION_DIMS
-from bigpca.result.labelling import WEIGHTS, recorded_options
+from bigpca.result.labelling import UNITS, WEIGHTS, recorded_options
 from bigpca.result.steps import Replay, stored_steps
 from bigpca.steps.chain import GapError
 
@@ -68,6 +68,7 @@ def meeting(
     needed = needed_features(replay, result.center.values.ravel())
     with without_secrets(options.storage_options), Session(options) as session:
         source = open_data(session, _with_observation_dim(data, result))
+        _compare_units(json.loads(result.attrs.get(UNITS, "[]")), session.units)
         options, axis = session.options, source.fixed_axis
         if told and axis is None:
             axis = source.observation_axis(options.observation_dim, options.transpose)
@@ -87,11 +88,17 @@ def meeting(
             raise
 
 
+def _compare_units(fitted: list[str], given: list[str]) -> None:
+    if fitted and given and set(fitted) != set(given):
+        warn(f"The data is in {listing(given)}, and the result was fitted in {listing(fitted)}. Convert it to that.")
+
+
 def places_in(result: xr.Dataset, labels: Labels, n: int) -> Array:
     """Where each of the data's observations is among the result's, or -1. All of the result's must be there."""
     dim = next((d for d in result.scores.dims if d != "component"), "") if "scores" in result else ""
     count = result.sizes.get(dim, result.attrs.get("n_observations", 0))
     ours, theirs = result.indexes.get(dim), labels.coords.indexes.get(labels.observation_dim)
+    theirs = theirs if ours is None else in_order_of(ours.names, theirs)
     if n == count and (ours is None or theirs is None or ours.equals(theirs)):
         return np.arange(n)
     if ours is not None and theirs is None and result[dim].attrs.get(POSITIONS) == n:

@@ -100,8 +100,8 @@ def _wanted(replay: Replay, center: Array) -> Array:
 
 
 def _measured(session: Session, source: Matrix, present: Array, applied: Sequence[Applied]) -> Matrix:
-    """With the coordinates that the last of these steps adds."""
-    *before, (step, values, features, seen, _) = applied
+    """With the coordinates that the last of these steps adds, under the names by which later steps met them."""
+    *before, (step, values, features, seen, _, renamed) = applied
     columns = np.sort(present[seen[present]])
     if not len(columns):
         return source
@@ -109,4 +109,4 @@ def _measured(session: Session, source: Matrix, present: Array, applied: Sequenc
         source, present, np.isin(np.arange(len(seen)), columns), partial(session.fold_rows, step.name), tuple(before)
     )
     found = step.measure(data, {**values, **{name: array[..., columns] for name, array in features.items()}})
-    return replace(source, labels=source.labels.annotated(found))
+    return replace(source, labels=source.labels.annotated({renamed.get(n, n): v for n, v in found.items()}))

@@ -21,6 +21,8 @@ WEIGHTS, STRUCTURE = "score_weights", "structure"
 
 # The features that entered the first step: their dimension, which were used, and which each fitted feature is.
 INPUT, USED, POSITION = "input_feature", "input_used", "input_position"
+UNITS = "input_units"  # Attribute of a result, where the data had any.
+LEVELS = "levels"  # Attribute of their names, if those were a MultiIndex.
 
 _OF_COMPONENTS = (
     *("components", "scores", "explained_variance", "explained_variance_ratio", "singular_values", "relative_error"),

@@ -11,7 +11,7 @@ import xarray as xr
 from bigpca.blocks import Array
 from bigpca.errors import BigPCAError
 from bigpca.matrix import Labels
-from bigpca.result.labelling import FORMAT_WITH_STEPS, INPUT, POSITION, RESERVED, USED, Labeller
+from bigpca.result.labelling import FORMAT_WITH_STEPS, INPUT, LEVELS, POSITION, RESERVED, USED, Labeller
 from bigpca.steps import Step
 from bigpca.steps.chain import Applied
 
@@ -55,6 +55,7 @@ def with_steps(result: xr.Dataset, applied: Sequence[Applied], labels: Labels) -
         step, values, own = entry.step, entry.values, _arrays(entry)
         arrays |= {f"step{number}_{name}": array for name, array in own.items()}
         record = {"step": step.name, "module": type(step).__module__, "parameters": step.parameters()}
+        record |= {"renamed": entry.renamed} if entry.renamed else {}
         records.append(
             as_json(
                 step, record | {"replayed": step.changes_values or step.measures, "fitted": values, "arrays": [*own]}
@@ -66,9 +67,9 @@ def with_steps(result: xr.Dataset, applied: Sequence[Applied], labels: Labels) -
         variables = {name: xr.Variable((*v.dims[:-1], INPUT), v.data) for name, v in variables.items()}
         named = [c for c in labeller.coords.coords.values() if c.dims == (dim,) and c.dtype.kind in "OUT"]
         if names := [labeller.coords[dim]] if dim in labeller.coords.indexes else named:
-            result = result.assign_coords(
-                {INPUT: (INPUT, names[0].to_index().to_flat_index().to_numpy(), names[0].attrs)}
-            )
+            index = names[0].to_index()
+            attrs = names[0].attrs | ({LEVELS: list(index.names)} if index.nlevels > 1 else {})
+            result = result.assign_coords({INPUT: (INPUT, index.to_flat_index().to_numpy(), attrs)})
         result = result.assign_coords({POSITION: (dim, np.flatnonzero(applied[-1].kept))})
     return result.assign(variables).assign_attrs(steps=json.dumps(records), format_version=FORMAT_WITH_STEPS)
 
@@ -99,7 +100,7 @@ def stored_steps(result: xr.Dataset, restore: bool = True) -> Replay | None:
         features = {name: read(f"step{number}_{name}") for name in record["arrays"]}
         kept = features.pop("kept", seen).astype(bool)
         step = _restored(record) if restore and record["replayed"] else Step()
-        applied.append(Applied(step, record["fitted"], features, seen, kept))
+        applied.append(Applied(step, record["fitted"], features, seen, kept, record.get("renamed", {})))
         seen = kept
     fill = applied.pop(0) if records[0]["step"] == "FillGaps" and _ours(records[0]["module"]) else None
     return Replay(applied, inputs, result[POSITION].values if flat else np.arange(inputs.size), fill)

@@ -167,8 +167,9 @@ def _choose(request: Request, holder: object, x: bool, raw: bool, layers: list[s
         **{f"obsm/{name}": f"obsm/{name}" for name in obsm},
     }
     paths = {**{path: path for path in (*shown.values(), *(f"layers/{name}" for name in layers))}, **shown}
-    wanted = str(request.array or (request.fitted_array if request.fitted_array in paths else "X")).strip("/")
+    fitted = (request.fitted_array or "X").strip("/")
+    wanted = str(request.array or (fitted if fitted in paths else "X")).strip("/")
     if wanted in paths:
-        return paths[wanted]
+        return paths[wanted if request.array else request.substitute(wanted, holder)]
     remedy = f"Set array= to one of {listing(shown, most=20)}" if shown else "Give one that holds a matrix"
     raise BigPCAError(f"{holder} has no {'matrix X' if wanted == 'X' else f'array {wanted!r}'}. {remedy}.")

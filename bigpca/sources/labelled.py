@@ -34,7 +34,8 @@ def dataset_variables(data: Any, observation_dim: Any) -> list[Any]:
     if not isinstance(dims, list | tuple):  # A map that does not change, such as the depth, has fewer dimensions.
         largest = max(fields.values(), key=lambda variable: variable.ndim)
         dims = [largest.dims[dims if isinstance(dims, int) and -largest.ndim <= dims < largest.ndim else 0]]
-    return [name for name, variable in fields.items() if set(dims) < set(variable.dims)] or [*fields][:1]
+    along = {dim for dim in dims if dim in data.dims or dim not in data.coords}  # A scalar one is every field's.
+    return [name for name, variable in fields.items() if along < set(variable.dims)] or [*fields][:1]
 
 
 def _bounds(dataset: xr.Dataset) -> set[Any]:

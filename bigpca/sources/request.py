@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from bigpca.errors import BigPCAError, BudgetError, listing, size_text
+from bigpca.errors import BigPCAError, BudgetError, listing, size_text, warn
 
 FILE_LIBRARY = 12 * 2**20  # What importing netCDF4, h5py or anndata takes.
 LABEL_COPIES = 2  # As read from the file, and in pandas' index.
@@ -30,7 +30,7 @@ class Request(NamedTuple):
         # A boolean array beside the data is a mask.
         matrices = [name for name in matrices if arrays[name].dtype.kind != "b"] or matrices
         if len(matrices) == 1:
-            return matrices[0]
+            return self.substitute(matrices[0], holder)
         if self.fitted_array in matrices:
             return self.fitted_array
         if matrices:
@@ -38,6 +38,15 @@ class Request(NamedTuple):
                 f"{holder} holds several arrays: {listing(matrices, most=20)}. Choose one or more with array=."
             )
         raise BigPCAError(f"{holder} holds no dense numeric array of two or more dimensions. Give data that does.")
+
+    def substitute(self, name: Any, holder: object) -> Any:
+        """The array that is read for want of another, which is worth a word if the fit named another."""
+        if self.fitted_array is not None and self.fitted_array.strip("/") != name:
+            warn(
+                f"{holder} has no {self.fitted_array!r}, which the result was fitted on, so {name!r} was read. "
+                "If that is meant, name it with array=."
+            )
+        return name
 
     def check_room(self, needed: int, purpose: str, alternative: str) -> None:
         """Refuse to load what cannot fit. The budget named leaves room for the fit itself."""

@@ -27,6 +27,7 @@ class Applied(NamedTuple):
     features: Mapping[str, Array]
     seen: Array
     kept: Array
+    renamed: Mapping[str, str] = {}  # Coordinates that it added, where their own names were taken.
 
 
 def needs(applied: Sequence[Applied], wanted: Array) -> list[Array]:

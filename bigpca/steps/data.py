@@ -12,6 +12,7 @@ from bigpca.blocks import Array
 from bigpca.blocks.kernels import UNWEIGHTED
 from bigpca.errors import BigPCAError
 from bigpca.matrix import Labels, Matrix, Tile
+from bigpca.matrix.annotations import free_name
 from bigpca.steps.base import Fitted, Step
 from bigpca.steps.block import Block
 from bigpca.steps.chain import Applied, derive
@@ -121,8 +122,12 @@ class Data:
             features[name][..., self.alive] = array
         if fitted.keep_features is not None:
             alive[self.alive] = fitted.keep_features
-        source = replace(self.source, labels=self.source.labels.annotated(fitted.observations))
-        applied = (*self.applied, Applied(step, fitted.values, features, self.alive, alive))
+        labels, renamed = self.source.labels, dict[str, str]()
+        for name, values in fitted.observations.items():
+            labels = labels.annotated({(free := free_name(name, labels.coords)): values})
+            renamed |= {name: free} if free != name else {}
+        source = replace(self.source, labels=labels)
+        applied = (*self.applied, Applied(step, fitted.values, features, self.alive, alive, renamed))
         return replace(self, source=source.narrowed(fitted.keep_observations), alive=alive, applied=applied)
 
     def matrix(self) -> Matrix:

@@ -49,6 +49,8 @@ class FilterCells(Step):
     max_share: float | None = None
     pattern: str = "^MT-"
 
+    needs_counts = True
+
     def __post_init__(self) -> None:
         self._check_numbers("min_counts", "max_counts", "min_genes", "max_genes", "max_share")
         if (self.max_share or 0) > 1:
@@ -98,7 +100,7 @@ class FilterGenes(Step):
     min_counts: float | None = None
     max_counts: float | None = None
 
-    selects = True
+    selects = needs_counts = True
 
     def __post_init__(self) -> None:
         self._check_numbers(*vars(self))

@@ -79,6 +79,10 @@ class TopVariable(Step):
             data.annotation(self.batch, self, complete=False)
         return Fitted(keep_features=np.arange(data.shape[1]) < self.n)
 
+    @property
+    def needs_counts(self) -> bool:  # type: ignore[override]
+        return self.flavor != "variance"
+
     def fit(self, data: Data) -> Fitted:
         if self.n > data.shape[1] and data.shape[0] > 100 * data.shape[1]:
             warn(f"TopVariable has only {data.shape[1]:,} features, for {data.shape[0]:,} samples. Check transpose=.")
