@@ -73,9 +73,11 @@ def test_every_reader_checks_but_only_the_chunks_that_it_needs(rng, tmp_path):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_chunk_that_goes_during_the_fit(layout, rng, tmp_path, monkeypatch):
-    (options, chunk), check = LAYOUTS[layout], opening.check_holes
+    (options, chunk), check = LAYOUTS[layout], opening.checked_for_holes
     zarr.create_array(path := tmp_path / "x.zarr", data=counts(95, 12), **options)
-    monkeypatch.setattr(opening, "check_holes", lambda *arguments: (check(*arguments), (path / chunk).unlink()))
+    monkeypatch.setattr(
+        opening, "checked_for_holes", lambda *arguments: (check(*arguments), (path / chunk).unlink())[0]
+    )
     with pytest.raises(BigPCAError, match=f"chunk {chunk} .*absent"):
         bigpca.pca(path, 2)
 

@@ -12,6 +12,7 @@ from bigpca.blocks import Array
 from bigpca.engine import Engine, Sweep
 from bigpca.errors import BigPCAError, counted
 from bigpca.matrix import Matrix, Side
+from bigpca.passes.session import Session
 from bigpca.stores import Box, Slab, extent
 from bigpca.stores.grid import Shape, within
 from bigpca.stores.zarr_chunks import ZarrChunks
@@ -31,9 +32,10 @@ class _Fills(NamedTuple):
         return type(self)(self.bands | joined)
 
 
-def check_holes(matrix: Matrix, engine: Engine, allowed: bool) -> None:
+def checked_for_holes(session: Session, matrix: Matrix) -> Matrix:
     """Refuse an absent chunk of features that never have the fill value in the chunks that are there."""
-    for store in matrix.store.backing:
+    engine, allowed = session.engine, session.options.allow_holes
+    for store in () if session.forecast else matrix.store.backing:
         assert isinstance(store, ZarrChunks)
         files = store.list_absent()
         store.absent = files if allowed else files or frozenset()  # Without a listing, any absent chunk is lost.
@@ -48,6 +50,7 @@ def check_holes(matrix: Matrix, engine: Engine, allowed: bool) -> None:
                 f"{store.name} lacks {store.describe(damaged[0])}{others}. Zarr would read that as {store.fill}, but "
                 f"{why}. Copy or write the store again or, if those values are meant, set allow_holes=True."
             )
+    return matrix
 
 
 def _readings(store: ZarrChunks, matrix: Matrix) -> list[tuple[Side, Side]]:
