@@ -91,7 +91,7 @@ def _check_one_source(adata: Any, result: xr.Dataset) -> None:
 def _places(names: pd.Index, labels: Any, dim: Any, noun: str) -> Array:
     """Where each name is along a dimension, or -1."""
     theirs, size = labels.indexes.get(dim), labels.sizes[dim]
-    if theirs is None or theirs.dtype.kind in "iu":  # A bare matrix was fitted, and these are positions in it.
+    if theirs is None or _are_positions(labels[dim], names, noun):
         length = size if theirs is None else labels[dim].attrs.get(POSITIONS, size)
         if length != len(names):
             raise BigPCAError(
@@ -113,6 +113,21 @@ def _places(names: pd.Index, labels: Any, dim: Any, noun: str) -> Array:
             f"{listing(theirs, most=3)}. Give the data that was fitted; bigpca.project scores other data."
         )
     return places
+
+
+def _are_positions(labels: xr.DataArray, names: pd.Index, noun: str) -> bool:
+    """Whole numbers are positions in the AnnData, unless they are its names, which it keeps as text."""
+    if labels.dtype.kind not in "iu" or POSITIONS in labels.attrs:
+        return labels.dtype.kind in "iu"
+    spelt = labels.to_index().astype(str)
+    if not spelt.isin(names).all():
+        return True
+    if np.array_equal(labels, np.arange(len(names))) and not (spelt == names).all():
+        raise BigPCAError(
+            f"The result's {noun} are numbered, and the AnnData's have those numbers as names, in another order. "
+            "Fit the AnnData itself."
+        )
+    return False
 
 
 def _gene_places(names: pd.Index, result: xr.Dataset) -> Array:

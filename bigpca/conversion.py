@@ -76,7 +76,7 @@ def convert(
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
                 group = zarr.open_group(zarr_location(folder, writable=True), mode="w", zarr_format=3)
-                (_write_sparse if matrix.sparsity else _write_dense)(reader, group)
+                (_write_sparse if matrix.sparsity else partial(_write_dense, units=session.units))(reader, group)
                 check_written(folder / "X" if matrix.sparsity else folder)
 
 
@@ -91,7 +91,7 @@ def _new_array(group: zarr.Group, name: str, **layout: Any) -> Any:
     return group.create_array(name, config={"write_empty_chunks": True}, attributes={WRITTEN_WHOLE: 1}, **layout)
 
 
-def _write_dense(reader: Reader, group: zarr.Group) -> None:
+def _write_dense(reader: Reader, group: zarr.Group, units: list[str]) -> None:
     (n, p), labeller = reader.matrix.shape, Labeller(reader.matrix.labels, reserved=["values"])
     grid, dtype = tuple(reader.matrix.labels.feature_sizes.values()), reader.matrix.store.dtype
     rows, cells = max(1, min(n, _BAND // math.prod(grid))), math.prod(grid)
@@ -102,6 +102,7 @@ def _write_dense(reader: Reader, group: zarr.Group) -> None:
     array = _new_array(
         group, "values", shape=(n, *grid), chunks=(rows, first, *grid[1:]), dtype=dtype, dimension_names=dims
     )
+    array.attrs.update({"units": units[0]} if len(units) == 1 else {})
     reader.write(partial(_dense_rows, grid, reader.matrix.labels.cells, dtype), ZarrSink(array), "Writing")
     coords = labeller.coords
     for name in set(map(str, coords.coords)) - set(dims):

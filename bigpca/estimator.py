@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 import xarray as xr
 
@@ -76,6 +77,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     _running: Running | None
     _dtype: Any
+    _columns: list[Any]
     feature_names_in_: Any
 
     def __init__(
@@ -202,6 +204,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _validated(self, X: Any, reset: bool, least: int = 1) -> Any:
         """What scikit-learn takes is checked as it would be, but for NaN, which the passes find anyway."""
+        self._check_columns(getattr(X, "columns", None), reset)
         paths = is_path(X) or (isinstance(X, list) and X and all(map(is_path, X)))
         if paths or isinstance(X, xr.DataArray | xr.Dataset) or type(X).__module__.startswith(("anndata", "zarr")):
             if reset:
@@ -214,6 +217,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         dtype = "numeric" if kept else [np.float64, np.float32]
         checks = {"accept_sparse": True, "dtype": dtype, "ensure_all_finite": False, "ensure_min_samples": least}
         return validate_data(self, X, reset=reset, **checks)
+
+    def _check_columns(self, columns: Any, reset: bool) -> None:
+        """scikit-learn checks the order only of names that are text, and not of wavelengths, say."""
+        names = list(columns) if isinstance(columns, pd.Index) and columns.inferred_type != "string" else []
+        if reset:
+            self._columns = names
+        elif names != self._columns and set(names) == set(self._columns):
+            raise BigPCAError("The table has the fitted columns in another order. Put them in the fitted one.")
 
     def _named(self, features: xr.DataArray) -> xr.DataArray:
         """The features' names pass from scikit-learn to the pipeline or back, whichever has read them."""

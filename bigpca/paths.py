@@ -73,19 +73,24 @@ def _url(text: str, storage_options: StorageOptions) -> Path:
     return path
 
 
-def matches(name: Any, storage_options: StorageOptions) -> list[Path]:
-    """The paths that a pattern with ``*`` stands for, in the order of their numbers. Anything else has none."""
+def matches(name: Any, storage_options: StorageOptions) -> dict[str, Path]:
+    """The paths that a pattern with ``*`` stands for, in the order of their numbers. Anything else has none.
+
+    They are named as a shell would spell them.
+    """
     if not is_path(name) or "*" not in str(name):
-        return []
+        return {}
     path: Any = as_path(name, storage_options)
     with reaching(path):
         if path.exists():
-            return []
+            return {}
         root = next(parent for parent in path.parents if "*" not in str(parent))
         found = list(root.glob("/".join(path.parts[len(root.parts) :])))
     if not found:
         raise BigPCAError(f"No file matches {path}. Check the pattern.")
-    return sorted(found, key=lambda match: re.sub(r"\d+", lambda number: number[0].zfill(20), str(match)))
+    found.sort(key=lambda match: re.sub(r"\d+", lambda number: number[0].zfill(20), str(match)))
+    relative = not is_remote(path) and path == Path.cwd() / str(name) != Path(str(name))
+    return {str(match.relative_to(Path.cwd()) if relative else match): match for match in found}
 
 
 def resolved(path: Path) -> Path:

@@ -1,5 +1,6 @@
 """A PCA of all the batches so far, from their merged summaries."""
 
+import json
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,7 +19,9 @@ from bigpca.passes.opening import annotated_matrix, open_data
 from bigpca.planning import find_route
 from bigpca.planning.demand import of_covariance
 from bigpca.projection.matching import match
+from bigpca.projection.meeting import compare_units
 from bigpca.result import Labeller
+from bigpca.result.labelling import UNITS
 from bigpca.solvers import GRAM_32, GRAM_64, TSQR_64
 from bigpca.stores import InMemory
 from bigpca.summaries import CrossProduct, Scatter, Triangle
@@ -30,13 +33,15 @@ class Running(NamedTuple):
     summary: Scatter
     features: xr.DataArray
     observation_dim: str
+    units: list[str]
     rounded: bool = False
 
     @classmethod
     def after(cls, result: xr.Dataset) -> "Running | None":
         """Takes the summary that a fit has kept, if any, out of its result."""
         summary, rounded = result.encoding.pop("summary", None), result.attrs["precision"] == "float32"
-        return summary and cls(summary, result.center, result.attrs["observation_dim"], rounded)
+        units = json.loads(result.attrs.get(UNITS, "[]"))
+        return summary and cls(summary, result.center, result.attrs["observation_dim"], units, rounded)
 
 
 def absorbed(so_far: Running | None, batch: Any, options: Options) -> Running:
@@ -52,13 +57,14 @@ def absorbed(so_far: Running | None, batch: Any, options: Options) -> Running:
         return so_far._replace(summary=so_far.summary.merge(found))
     labeller = Labeller(matrix.labels)
     features = labeller.dataset({"center": labeller.per_feature(found.moments.mean)}, labeller.feature_dims, {})
-    return Running(found, features.center, labeller.observation_dim)
+    return Running(found, features.center, labeller.observation_dim, session.units)
 
 
 def _opened(session: Session, batch: Any, so_far: Running | None) -> Matrix:
     if so_far is None:
         return open_matrix(session, batch)
     source, every = open_data(session, batch), np.arange(so_far.features.size)
+    compare_units(so_far.units, session.units)
     refusal = BigPCAError("The batch has other features than the first, or in another order. Give the same.")
     try:
         axis, places = match(so_far.features, 0, source, source.fixed_axis, every >= 0, "raise")
@@ -70,7 +76,7 @@ def _opened(session: Session, batch: Any, so_far: Running | None) -> Matrix:
 
 
 def result_of(running: Running, options: Options, dtype: Any) -> xr.Dataset:
-    (moments, factor), features, observation_dim, rounded = running
+    (moments, factor), features, observation_dim, units, rounded = running
     n, p = moments.n, len(moments.m2)
     if n <= options.ddof or (options.count or 0) > min(n, p):
         raise BigPCAError(
@@ -90,4 +96,4 @@ def result_of(running: Running, options: Options, dtype: Any) -> xr.Dataset:
             "Give partial_fit every batch, the first too."
         )
     result = labelled_solution(solution, labels, Labeller(labels), replace(options, scores=False), n)
-    return result.assign_attrs(observation_axis=0)
+    return result.assign_attrs({UNITS: json.dumps(units)} if units else {}, observation_axis=0)

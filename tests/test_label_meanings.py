@@ -1,5 +1,6 @@
 """Labels keep their meaning through lists of inputs, batches, steps and projection."""
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,11 +72,29 @@ def test_a_dataset_for_each_time_step(options, field):
     assert_variances(result, data.to_dataarray().transpose("time", ...))
 
 
-def test_samples_of_different_days_are_still_stacked(rng):
+def test_maps_are_observations_whatever_tells_them_apart(field):
+    field = field.assign_coords(lat=field.lat / 3)
+    maps, rounded = list(field), field.lat.astype("f4")
+    for parts in (
+        [maps[0].assign_coords(lat=rounded), *maps[1:]],
+        [one.assign_coords(time=2000 + year) for year, one in enumerate(maps)],
+        [one.assign_coords(time=field.time[0], step=pd.Timedelta(hours=hour)) for hour, one in enumerate(maps)],
+        [maps[0], field[1:19], maps[19]],
+    ):
+        assert_variances(bigpca.pca(parts, 2), field)
+    with pytest.raises(BigPCAError, match="not on the grid"):
+        bigpca.pca([maps[0][1:], *maps[1:]], 2)
+    with pytest.warns(BigPCAWarning, match="same 'station'.*observation_dim='time'"):
+        bigpca.pca([one.rename(lat="station") for one in maps], 2)
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_samples_of_different_days_are_still_stacked(named, rng):
     days = [
         xr.DataArray(rng.normal(size=(5, 3)), {"cell": np.arange(5) + 5 * n, "day": day}, ("cell", "gene"))
         for n, day in enumerate(pd.date_range("2020", periods=2))
     ]
+    days = days if named else [day.drop_vars("cell") for day in days]
     assert_variances(
         result := bigpca.pca(days, 2), whole := xr.concat(days, "cell", coords="different", compat="equals")
     )
@@ -152,3 +171,59 @@ def test_no_gap_in_counts_is_filled_with_less_than_zero(step, applied, rng):
     assert filled.min() < 0
     assert_pca(result := bigpca.pca(x, 2, missing="impute", steps=[step]), applied(filled.clip(0)))
     assert_allclose(bigpca.project(result, x), result.scores, atol=1e-9)
+
+
+def test_batches_in_other_units_or_with_numbered_columns_in_another_order(halves, rng):
+    with pytest.warns(BigPCAWarning, match="is in 'degC'"):
+        bigpca.PCA(2).partial_fit(halves[0]).partial_fit(halves[1].assign_attrs(units="degC"))
+    model = bigpca.PCA(2).fit(spectra := pd.DataFrame(rng.normal(size=(9, 3)), columns=[400, 410, 420]))
+    for call in (model.transform, model.partial_fit):
+        with pytest.raises(BigPCAError, match="in another order"):
+            call(spectra.iloc[:, ::-1])
+
+
+def test_units_survive_conversion(halves, tmp_path):
+    for name, part in zip(("K", "degC"), halves, strict=True):
+        bigpca.convert(part.assign_attrs(units=name), tmp_path / f"{name}.zarr")
+    with pytest.raises(BigPCAError, match="different units"):
+        bigpca.pca(tmp_path / "*.zarr", 2)
+
+
+@pytest.mark.filterwarnings("ignore::anndata.ImplicitModificationWarning")
+def test_whole_numbers_that_name_the_cells_are_not_taken_for_positions(rng):
+    table = pd.DataFrame(rng.normal(size=(30, 4)), columns=list("abcd"))
+    result = bigpca.pca(ordered := table.sort_values("a"), 2)
+    assert_allclose(bigpca.annotate(anndata.AnnData(ordered), result).obsm["X_pca"], result.scores)
+    with pytest.raises(BigPCAError, match="in another order"):
+        bigpca.annotate(anndata.AnnData(ordered), bigpca.pca(table, 2))
+
+
+def test_a_result_may_be_sorted_along_its_input_features():
+    table = pd.DataFrame(counts(30, 8), columns=list("hbgdecfa"))
+    result = bigpca.pca(table, 2, steps=[Log1p(), TopVariable(5)])
+    assert_allclose(bigpca.project(result.sortby("input_feature"), table), result.scores, atol=1e-9)
+    with pytest.raises(BigPCAError, match="changed along input_feature"):
+        bigpca.project(result.isel(input_feature=slice(3)), table)
+
+
+@pytest.mark.parametrize("kind", [object, "category"])
+def test_an_annotation_that_is_a_number_in_one_input_and_text_in_another(kind):
+    x, parts = counts(20, 5), []
+    for rows, batch in ((slice(10), [1, 2]), (slice(10, 20), ["1", "2"])):
+        obs = pd.DataFrame({"batch": pd.Series(batch * 5, dtype=kind).array}, [f"c{i}" for i in range(20)[rows]])
+        parts.append(anndata.AnnData(x[rows], obs))
+    assert_pca(
+        bigpca.pca(parts, 2, steps=[RegressOut("batch")]),
+        x - np.tile([x[::2].mean(0), x[1::2].mean(0)], (10, 1)) + x.mean(0),
+    )
+
+
+def test_turned_tables_are_projected_as_a_list_and_named_as_their_pattern_is(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame(counts(30, 8), [f"g{i}" for i in range(30)], list("abcdefgh"))
+    table.iloc[:, :4].to_csv("lane1.csv")
+    table.iloc[:, 4:].to_csv("lane2.csv")
+    sheet = pd.DataFrame({"source": ["lane2.csv", "lane1.csv"], "site": ["y", "x"]})
+    result = bigpca.pca("lane*.csv", 2, transpose=True, metadata=sheet)
+    assert_array_equal(result.site, list("xxxxyyyy"))
+    assert_allclose(bigpca.project(result, "lane*.csv"), result.scores)

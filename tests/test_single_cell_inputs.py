@@ -132,13 +132,13 @@ def test_10x_uses_the_genes_unless_told_otherwise(name, tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Every Matrix Market file is too large to be parsed whole at ease."""
-    for name, value in {"_BLOCK": 64, "_PARSING": 0, "_PER_ENTRY": 10**6}.items():
+    for name, value in {"_BLOCK": 64, "_PER_ENTRY": 10**6}.items():
         monkeypatch.setattr(market_entries, name, value)
 
 
 @pytest.mark.parametrize("order", ["csr", "csc"])
 @pytest.mark.parametrize("field", ["integer", "real", "pattern"])
-@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b" \n\n"])
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b" \n\n    \n"])
 def test_a_large_matrix_market_file_goes_through_the_disk(order, field, ending, small_blocks, tmp_path):
     x = counts(40, 25) * (np.arange(40) % 7 > 0)[:, None]
     x = {"integer": x.astype(int), "real": x / 8, "pattern": (x > 0) * 1.0}[field]
@@ -162,6 +162,20 @@ def test_a_large_10x_folder_keeps_its_names_and_is_checked(small_blocks, tmp_pat
         with pytest.raises(BigPCAError, match=message):
             bigpca.pca(tmp_path, 3, memory="100MB")
     assert_pca(bigpca.pca(tmp_path, 3, memory=2 * 10**6 * np.count_nonzero(x)), x)
+
+
+@pytest.mark.parametrize("memory", ["100MB", "10GB"], ids=["streamed", "whole"])
+def test_integers_in_the_notation_of_r(memory, small_blocks, tmp_path):
+    (path := tmp_path / "x.mtx").write_text(
+        "%%MatrixMarket matrix coordinate integer general\n2 2 40\n1 1 1e+05\n" + "2 2 1\n" * 39
+    )
+    assert list(bigpca.pca(path, 1, memory=memory).center) == [50_000, 19.5]
+
+
+def test_many_matrix_market_files_share_one_budget(tmp_path):
+    scipy.io.mmwrite(path := tmp_path / "x.mtx", sp.csr_array(x := counts(1500, 200).astype(int)))
+    result = bigpca.pca(dict.fromkeys(range(40), path), 2, ddof=0, memory="150MB")
+    assert_allclose(result.explained_variance, np.linalg.eigvalsh(np.cov(x.T, ddof=0))[::-1][:2], rtol=1e-6)
 
 
 def test_bad_10x_folders(tmp_path):

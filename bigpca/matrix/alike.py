@@ -1,5 +1,6 @@
 """What the inputs of a list must agree in, and their observations' labels as one table."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from bigpca.matrix.annotations import as_series
 from bigpca.matrix.arrange import Source
 
 TIMES = pd.DatetimeIndex | xr.CFTimeIndex
+_SPATIAL = re.compile(r"(r|n|grid_|nav_)?(lat|lon)(itude|gitude)?|[xyz]|p?lev(el)?|depth|height|south_north", re.I)
 
 
 def check_alike(parts: Sequence[Source], indexes: Sequence[pd.Index | None]) -> None:
@@ -29,18 +31,31 @@ def check_alike(parts: Sequence[Source], indexes: Sequence[pd.Index | None]) -> 
             warn(f"The inputs overlap in time, first at {joined[joined.duplicated()][0]}. Each copy is an observation.")
 
 
-def stepping_date(parts: Sequence[Source]) -> list[Any]:
-    """The name of a date that is all that tells maps on one grid apart, if there is one."""
+def stepping_scalar(parts: Sequence[Source]) -> list[Any]:
+    """The name of the scalar coordinate that tells maps apart, if the inputs are maps and have one."""
     first, dim = parts[0], parts[0].dims[0]
-    timed = any(isinstance(index, TIMES | pd.TimedeltaIndex) for index in first.coords.indexes.values())
-    if timed or "time" in first.dims or not all(part.names for part in parts):
+    dated = any(isinstance(index, TIMES) for index in first.coords.indexes.values())
+    if dated or "time" in first.dims or not all(part.names for part in parts):
         return []
-    labels = (part.coords.indexes.get(dim, pd.RangeIndex(part.store.shape[0])) for part in parts)
-    if len({frozenset(index) for index in labels}) > 1:
-        return []
-    uneven = [name for name in uneven_scalars([part.coords for part in parts]) if name in first.coords]
-    dates = [name for name in uneven if isinstance(first.coords[name].expand_dims("_").to_index(), TIMES)]
-    return sorted(dates, key=lambda name: name != "time")[:1]
+    uneven = uneven_scalars([part.coords for part in parts])
+    shared = [name for name in uneven if all(name in part.coords and not part.coords[name].ndim for part in parts)]
+    dates = [name for name in shared if isinstance(first.coords[name].expand_dims("_").to_index(), TIMES)]
+    best = sorted(shared, key=lambda name: (name != "time", name not in dates))[:1]
+    if _is_spatial(first.coords, dim):
+        return best
+    labels = [part.coords.indexes.get(dim) for part in parts]
+    if dates and all(index is not None and index.equals(labels[0]) for index in labels):
+        warn(
+            f"The inputs have the same {dim!r}, and were stacked along it. "
+            f"If each is one observation, set observation_dim={best[0]!r}."
+        )
+    return []
+
+
+def _is_spatial(coords: xr.Dataset, dim: str) -> bool:
+    attrs = coords[dim].attrs if dim in coords else {}
+    marked = attrs.get("axis") in ("X", "Y", "Z") or str(attrs.get("units")).startswith("degree") or "positive" in attrs
+    return marked or bool(_SPATIAL.fullmatch(dim))
 
 
 def uneven_scalars(parts: Sequence[xr.Dataset]) -> list[Any]:
@@ -60,5 +75,11 @@ def joined_columns(parts: Sequence[tuple[xr.Dataset, str, int]], names: Sequence
         columns = {name: as_series(v if v.ndim else v.set_dims({dim: n})) for name, v in own.items()}
         frames.append(pd.DataFrame(columns, index=pd.RangeIndex(n)))
     categories = {name for frame in frames for name, dtype in frame.dtypes.items() if dtype == "category"}
-    joined = pd.concat(frames, ignore_index=True)
-    return {name: column.astype("category") if name in categories else column for name, column in joined.items()}
+    columns = {name: _of_one_kind(column) for name, column in pd.concat(frames, ignore_index=True).items()}
+    return {name: column.astype("category") if name in categories else column for name, column in columns.items()}
+
+
+def _of_one_kind(column: pd.Series) -> pd.Series:
+    """A batch may be 1 in one input and "1" in another."""
+    mixed = pd.api.types.infer_dtype(column) in ("mixed", "mixed-integer") and str in set(map(type, column))
+    return column.map(str, na_action="ignore") if mixed else column

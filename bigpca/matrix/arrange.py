@@ -33,7 +33,7 @@ class Source:
     text: Mapping[int, str] = field(default_factory=dict)
     paths: tuple[Path, ...] = ()
     held: int = 0
-    library: int = 0  # What importing its format's library takes, besides ``held``.
+    library: int = 0  # What its format's library keeps besides, once for any number of inputs.
     usual: Array | None = None
     usual_axis: int | None = None
     fixed_axis: int | None = None  # Of the observations, where joining or stacking has settled it.

@@ -17,7 +17,7 @@ from bigpca.libraries import da
 from bigpca.matrix.alike import joined_columns
 from bigpca.matrix.annotations import as_variable, free_name
 from bigpca.matrix.arrange import Source
-from bigpca.matrix.subset import in_order_of
+from bigpca.matrix.subset import in_order_of, positions_of
 from bigpca.matrix.weights import VARIABLE
 from bigpca.stores import Computed, Store
 
@@ -57,7 +57,11 @@ def concatenate(parts: Sequence[Source], names: Sequence[str], axis: int) -> Sou
         grids = [{d: size for d, size in a.sizes.items() if d != dim} for a in (first, array)]
         labels = {d: index for d, index in first.indexes.items() if d != dim and d in array.indexes}
         own = {d: in_order_of(index.names, array.indexes[d]) for d, index in labels.items()}
-        moved = {d: own[d].get_indexer_for(index) for d, index in labels.items() if not index.equals(own[d])}
+        moved = {
+            d: positions_of(index, own[d]) if own[d].is_unique else np.array([-1])
+            for d, index in labels.items()
+            if not index.equals(own[d])
+        }
         if grids[0] != grids[1] or dim not in array.dims or any((rows < 0).any() for rows in moved.values()):
             raise BigPCAError(f"{name} is not on the grid of {names[0]}, which is {grids[0]}. Interpolate it to that.")
         arrays.append(array.isel(moved).transpose(*first.dims))

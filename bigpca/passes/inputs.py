@@ -3,12 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from bigpca.engine import local_resources
 from bigpca.errors import BigPCAError, warn
 from bigpca.matrix import Source
-from bigpca.matrix.alike import stepping_date
+from bigpca.matrix.alike import stepping_scalar
 from bigpca.matrix.fields import join_variables, with_first_dim
 from bigpca.passes.resuming import source_token
 from bigpca.passes.session import Session
@@ -61,12 +62,14 @@ def with_observations(session: Session, sources: list[Source], inputs: int) -> l
     told = options.fitted_dims if options.observation_dim is None else options.observation_dim
     names = [*told] if isinstance(told, list | tuple) else [told]
     if not names and not options.transpose and inputs > 1:
-        names = stepping_date(sources)
+        names = [max(sources, key=lambda source: len(source.dims)).dims[0], *stepping_scalar(sources)]
     if options.observation_dim is None and inputs == 1 and set(names) & set(sources[0].dims):
         return sources  # One member of a fitted ensemble has observations enough.
     for name in names[::-1]:
-        if all(source.names and name in source.coords.coords and not source.coords[name].ndim for source in sources):
-            sources = [with_first_dim(source, name) for source in sources]
+        scalar = (source.names and name in source.coords.coords and not source.coords[name].ndim for source in sources)
+        sources = [
+            with_first_dim(source, name) if lacks else source for source, lacks in zip(sources, scalar, strict=True)
+        ]
     return sources
 
 
@@ -94,6 +97,10 @@ def axis_of(session: Session, source: Source) -> int:
     told = options.transpose or options.observation_dim is not None
     if not told and (fitted := [dim for dim in options.fitted_dims if dim in (source.names or ())]):
         return source.dims.index("time" if "time" in fitted else fitted[0])
+    if not told and options.fitted_features is not None and len(shape) == 2 and source.usual_axis is None:
+        sides = (source.coords.indexes.get(dim, pd.Index([])).to_flat_index() for dim in source.dims)
+        in_rows, in_columns = (side.isin(options.fitted_features).sum() for side in sides)
+        return int(in_rows > in_columns)
     if options.samples_are_fewer and source.is_table and source.usual_axis is None and not told:
         if shape[0] > shape[1] and not session.forecast:
             warn(f"The {shape[1]:,} columns were taken as the samples. If the rows are, set observation_dim=0.")

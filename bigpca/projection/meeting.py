@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,9 +67,10 @@ def meeting(
         raise TypeError("features= is not an argument here: the result says which features are read.")
     replay = stored_steps(result) or Replay([], result.center, np.arange(result.center.size))
     needed = needed_features(replay, result.center.values.ravel())
+    options = replace(options, fitted_features=replay.inputs.indexes.get(replay.inputs.dims[0]))
     with without_secrets(options.storage_options), Session(options) as session:
         source = open_data(session, _with_observation_dim(data, result))
-        _compare_units(json.loads(result.attrs.get(UNITS, "[]")), session.units)
+        compare_units(json.loads(result.attrs.get(UNITS, "[]")), session.units)
         options, axis = session.options, source.fixed_axis
         if told and axis is None:
             axis = source.observation_axis(options.observation_dim, options.transpose)
@@ -88,7 +90,7 @@ def meeting(
             raise
 
 
-def _compare_units(fitted: list[str], given: list[str]) -> None:
+def compare_units(fitted: list[str], given: list[str]) -> None:
     if fitted and given and set(fitted) != set(given):
         warn(f"The data is in {listing(given)}, and the result was fitted in {listing(fitted)}. Convert it to that.")
 

@@ -103,7 +103,18 @@ def stored_steps(result: xr.Dataset, restore: bool = True) -> Replay | None:
         applied.append(Applied(step, record["fitted"], features, seen, kept, record.get("renamed", {})))
         seen = kept
     fill = applied.pop(0) if records[0]["step"] == "FillGaps" and _ours(records[0]["module"]) else None
-    return Replay(applied, inputs, result[POSITION].values if flat else np.arange(inputs.size), fill)
+    return Replay(applied, inputs, _positions(result, seen) if flat else np.arange(inputs.size), fill)
+
+
+def _positions(result: xr.Dataset, kept: Array) -> Array:
+    """The stored ones go stale if the inputs are sorted, so names come first."""
+    positions, inputs, features = result[POSITION].values, *map(result.indexes.get, (INPUT, *result.center.dims))
+    if inputs is not None and features is not None and inputs.is_unique:
+        named = inputs.get_indexer(features.to_flat_index())
+        positions = named if (named >= 0).all() else positions
+    if (positions >= len(kept)).any() or not kept[positions].all():
+        raise BigPCAError(f"The result was changed along {INPUT}, which its steps need. Give it as it was fitted.")
+    return positions
 
 
 def _restored(record: dict[str, Any]) -> Step:

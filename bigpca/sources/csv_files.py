@@ -80,7 +80,8 @@ def _read(opener: Opener, name: object, request: Request) -> Source:
             raise LayoutError(f"{cause.strip()}. Give each row one cell for each column") from error
     source = table.source()
     # The allocator may keep what the parser has freed.
-    source = replace(source, held=working + min(_PARSING * table.cells, share // 2) + table.text_bytes)
+    held = working + table.text_bytes + source.store.resident * source.store.nbytes
+    source = replace(source, held=held, library=min(_PARSING * table.cells, share // 2))
     return _described(source, table, known) if known else source
 
 

@@ -19,8 +19,10 @@ from bigpca.stores import Compressed
 from bigpca.stores.raw import Staging
 
 _PER_ENTRY, _PER_LINE = 36, 16  # Bytes: as parsed, and compressed.
+_HELD = 16  # Of those for an entry, once it is parsed.
 _BLOCK = 2**21  # Bytes of text.
 _PARSING = 12 * _BLOCK
+_OF_INTEGERS = re.compile(rb"\A(%+MatrixMarket.*\s)(unsigned-)?integer", re.IGNORECASE)
 
 
 class Header(NamedTuple):
@@ -48,17 +50,18 @@ def read_header(path: Path) -> Header:
 
 
 def read_entries(path: Path, header: Header, turned: bool, request: Request) -> Source:
-    """Those that would take over a third of the budget go to disk, if they come row by row or column by column."""
+    """Past a third of the budget they go to disk, if they come row by row or column by column."""
     plain, lines = header.symmetry == "general", _PER_LINE * max(header.shape)
     whole = _PER_ENTRY * header.entries * (1 if plain else 2) + lines
-    if plain and header.form == "coordinate" and whole > max(_PARSING + lines, (request.memory - request.taken) // 3):
-        request.check_room(_PARSING + lines, f"Reading {path}", "give Cell Ranger's .h5 file")
+    if plain and header.form == "coordinate" and whole > max(_BLOCK + lines, request.memory // 3 - request.taken):
+        request.check_room(min(whole, _PARSING + lines), f"Reading {path}", "give Cell Ranger's .h5 file")
         if store := _staged(path, header, turned):
-            return Source(store, held=_PARSING + lines)
+            return Source(store, held=lines + store.resident * _HELD * header.entries, library=min(whole, _PARSING))
     request.check_room(whole, f"{path} is parsed whole, which", "save it as a general matrix, in the order of its rows")
     with opened(path) as file:
         values = scipy.io.mmread(_Text(file))
-    return Source(store_of(values.T if turned else values), held=whole)
+    held = whole * _HELD // _PER_ENTRY
+    return Source(store_of(values.T if turned else values), held=held, library=min(whole - held, _PARSING))
 
 
 def _staged(path: Path, header: Header, turned: bool) -> Compressed | None:
@@ -88,8 +91,8 @@ def _blocks(path: Path, header: Header) -> Iterator[Any]:
     with opened(path) as file:
         next(line for line in file if line.strip()[:1] not in b"%")  # That of the sizes.
         for text in whole_lines(file, _BLOCK):
-            ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
-            if count := np.count_nonzero(np.diff(ends, prepend=-1, append=len(text)) > len("1 1")):
+            codes = np.frombuffer(b"\n" + text, np.uint8)
+            if count := np.count_nonzero(np.maximum.reduceat(codes, np.flatnonzero(codes == ord("\n"))) > ord(" ")):
                 try:
                     yield scipy.io.mmread(_Text(io.BytesIO(f"{start} {count}\n".encode() + text)))
                 except ValueError as error:  # Its line numbers are those of the block.
@@ -97,7 +100,10 @@ def _blocks(path: Path, header: Header) -> Iterator[Any]:
 
 
 class _Text:
-    """SciPy's parser ends the process at a zero byte, or at a last line with a space and no line break."""
+    """SciPy's parser ends the process at a zero byte, or at a last line with a space and no line break.
+
+    Told that the values are integers, it reads 1e+05, as R writes that, as 1.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._ending = file, b"\n"
@@ -105,6 +111,7 @@ class _Text:
     def read(self, size: int = -1) -> bytes:
         if b"\0" in (text := self._file.read(max(size, 2**20))):
             raise ValueError("it has zero bytes among its text")
+        text = _OF_INTEGERS.sub(rb"\1real", text) if text.startswith(b"%") else text
         if not text:
             text, self._ending = self._ending, b""
         return text

@@ -51,7 +51,7 @@ def open_path(path: Path, request: Request) -> Source:
     genes = genes.iloc[:, :3].set_axis(
         ["gene_ids", "name", "feature_types"][: genes.shape[1]] if 1 in genes else ["name"], axis=1
     )
-    return replace(tenx.as_source(bare.store, path, cells, genes, request.array), held=bare.held)
+    return replace(tenx.as_source(bare.store, path, cells, genes, request.array), held=bare.held, library=bare.library)
 
 
 def _name_files(matrix: Path) -> tuple[Path | None, Path | None]:

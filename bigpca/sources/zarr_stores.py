@@ -69,7 +69,7 @@ def from_node(node: zarr.Array[Any] | zarr.Group, request: Request) -> Source:
         data = {name: array for name, array in arrays.items() if name not in beside and not is_mask(array)}
         array = arrays[request.choose(arrays if request.array or not data else data, holder)]
     store, names = decoded(zarr_store(array), cf_attributes(array)), dimension_names(array)
-    source = Source(store, names, paths=files_behind(node))
+    source = Source(store, names, paths=files_behind(node), quantities=((None, array.attrs.get("units")),))
     return source if names is None else replace(source, coords=coordinates(array, names, request))
 
 
