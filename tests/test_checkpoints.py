@@ -107,6 +107,16 @@ def test_other_data_or_options_are_refused_and_nothing_is_lost(folds, tmp_path, 
             bigpca.pca(path, 3, checkpoint=folder)
 
 
+def test_a_square_matrix_is_told_from_its_transpose(folds, tmp_path, tiny_tiles):
+    x = counts(120, 120)
+    interrupt(folds, 3, matrix := sp.csr_array(x), 3, checkpoint=tmp_path / "sparse")
+    with pytest.raises(BigPCAError, match="other data"):
+        bigpca.pca(matrix.T, 3, checkpoint=tmp_path / "sparse")
+    interrupt(folds, 1, [x, x], 3, checkpoint=tmp_path / "list")
+    with pytest.raises(BigPCAError, match="other options"):
+        bigpca.pca([x, x], 3, transpose=True, checkpoint=tmp_path / "list")
+
+
 def test_like_files_and_like_arrays_are_told_apart(folds, tmp_path, tiny_tiles):
     x, y = counts(2400, 60), counts(2400, 60, seed=1)
     for name, values in (("x.npy", x), ("y.npy", y)):

@@ -1,5 +1,6 @@
 """``memory=`` holds as resident memory, measured in a fresh process on data several times the budget."""
 
+import contextlib
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import anndata
 import h5py
 import numcodecs
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse as sp
@@ -50,6 +52,10 @@ def folder(tmp_path_factory):
     with h5py.File(folder / "x.h5", "w") as file:
         file.create_dataset("x", data=x, chunks=(4000, 100))
     xr.DataArray(x.reshape(500, 300, 400), name="t").to_netcdf(folder / "cube.nc", unlimited_dims=["dim_0"])
+    for number, part in enumerate(np.split(x.reshape(600, 250, 400), 60)):
+        packing = {"t": {"zlib": True, "complevel": 1, "chunksizes": (1, 250, 400)}}
+        xr.DataArray(part.round(1), name="t").to_netcdf(folder / f"part{number}.nc", encoding=packing)
+    pd.DataFrame(x[:, :300]).rename(columns=str).to_parquet(folder / "x.parquet")
     yield folder
     shutil.rmtree(folder)
 
@@ -58,6 +64,8 @@ def folder(tmp_path_factory):
     ("data", "call", "megabytes"),
     [
         ("'rows.zarr'", "pca(data, 10, memory=M)", 60),
+        ("'part*.nc'", "bigpca.moments(data, memory=M)", 120),
+        ("'x.parquet'", "pca(data, 3, memory=M, out='table.zarr')", 120),
         ("'rows.zarr'", "pca(data, 300, memory=M, out='pcs.zarr')", 100),
         ("'rows.zarr'", "pca(data, 10, memory=M, solver='tsqr')", 60),
         ("'rows.zarr'", "pca(data, 10, memory=M, transpose=True)", 80),
@@ -134,3 +142,16 @@ def test_the_plan_foretells_the_peak(name, megabytes, folder):
     measured = growth(repr(name), "pca(data, 10, memory=M)", megabytes, folder)
     assert measured <= plan.bound
     assert 0.6 < plan.peak / measured < 1.5  # The heap varies with the number of cores.
+
+
+def test_the_plan_allows_for_writing_the_source_of_each_observation(tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((200_000, 4), np.float32))
+    with contextlib.chdir(tmp_path):
+        bound = bigpca.plan(["x.npy"] * 8, 2, out="pcs.zarr", memory="200MB").bound
+    assert growth("['x.npy'] * 8", "pca(data, 2, out='pcs.zarr', memory=M)", 200, tmp_path) <= bound
+
+
+def test_a_parquet_footer_counts(tmp_path):
+    pd.DataFrame(np.eye(100)).rename(columns=str).to_parquet(path := tmp_path / "x.parquet", row_group_size=1)
+    with pytest.raises(bigpca.BigPCAError, match=r"layout of .* fewer row groups"):
+        bigpca.pca(path, 2, memory="5MB")

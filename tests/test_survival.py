@@ -12,6 +12,7 @@ import dask
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import xarray as xr
 import zarr
 from distributed import Client, LocalCluster, get_task_stream
 from numpy.testing import assert_allclose
@@ -21,6 +22,7 @@ import bigpca
 from bigpca import BigPCAError
 from bigpca.engine import Engine, cluster
 from bigpca.planning import route
+from bigpca.sources import csv_files
 from bigpca.steps import Log1p, Normalize, Step, TopVariable
 from tests import tripwire
 from tests.oracle import assert_pca, counts
@@ -161,6 +163,24 @@ def test_the_graph_stays_small_with_100_000_chunks(client, tmp_path, monkeypatch
 def test_progress_shows(client, stores, capsys):
     bigpca.pca(stores[0] / "dense.zarr", 2, progress=True)
     assert "Factoring" in (shown := capsys.readouterr().err) and "100%" in shown
+
+
+def test_a_worker_with_a_temporary_folder_of_its_own(client, monkeypatch, tmp_path):
+    def hide():
+        Path.exists = lambda self, exists=Path.exists: not self.name.startswith("bigpca-") and exists(self)
+
+    monkeypatch.setattr(csv_files, "_LARGEST_BLOCK", 2**17)
+    np.savetxt(path := tmp_path / "x.csv", counts(2000, 10), delimiter=",")
+    client.run(hide)
+    with pytest.raises(BigPCAError, match="Set DASK_TEMPORARY_DIRECTORY"):
+        bigpca.pca(path, 2, header=False)
+
+
+def test_a_netcdf_file_is_left_closed(client, tmp_path):
+    (data := xr.DataArray(counts(200, 10), name="x")).to_netcdf(path := tmp_path / "x.nc")
+    assert_pca(bigpca.pca(path, 2), data.values)
+    (data + 1).to_netcdf(path)
+    assert_pca(bigpca.pca(path, 2), data.values + 1)
 
 
 def test_a_worker_that_is_not_set_up(client, stores):

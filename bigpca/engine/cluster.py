@@ -92,14 +92,12 @@ def ask_workers(client: Any, question: Callable[..., Any], *arguments: Any, work
     return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
 
 
-def check_seen(client: Any, paths: Sequence[Path]) -> None:
+def check_seen(client: Any, paths: Sequence[Path], remedy: str) -> None:
     if local := [path for path in paths if not is_remote(path) and path.exists()]:
         unseen = {address: names for address, names in ask_workers(client, _unseen, local).items() if names}
         if unseen:
-            raise BigPCAError(
-                f"{next(iter(unseen.values()))[0]} cannot be seen by the workers at {listing(unseen, most=3)}. Use a "
-                "file system that every worker mounts at the same path, or an object store."
-            )
+            name = next(iter(unseen.values()))[0]
+            raise BigPCAError(f"{name} cannot be seen by the workers at {listing(unseen, most=3)}. {remedy}.")
 
 
 def _unseen(paths: Sequence[Path]) -> list[str]:

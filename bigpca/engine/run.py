@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial, reduce
@@ -23,6 +23,7 @@ from bigpca.engine.resources import Resources, active_client, active_scheduler
 from bigpca.engine.shortcut import fold_where_kept
 from bigpca.libraries import da
 from bigpca.stores import Box, OnWorkers, Slab, Store, extent
+from bigpca.stores.folders import Folder
 from bigpca.stores.on_workers import Slabs
 
 Summary = TypeVar("Summary")
@@ -80,8 +81,16 @@ class Engine:
 
     def check_seen(self, paths: Sequence[Path]) -> None:
         """Refuse local paths that some worker cannot see."""
+        self._check_seen(paths, "Use a file system that every worker mounts at the same path, or an object store")
+
+    def check_shared(self, folders: Iterable[Folder | None]) -> None:
+        """Likewise for temporary copies."""
+        remedy = "It is a temporary copy of the data. Set DASK_TEMPORARY_DIRECTORY to a folder that every worker sees"
+        self._check_seen([folder.path for folder in folders if folder], remedy)
+
+    def _check_seen(self, paths: Sequence[Path], remedy: str) -> None:
         if not self.resources.shared and (client := active_client()) is not None:
-            cluster.check_seen(client, paths)
+            cluster.check_seen(client, paths, remedy)
 
     @contextmanager
     def bar(self, label: str | None, boxes: Sequence[Box]) -> Iterator[Callable[[int], None] | None]:

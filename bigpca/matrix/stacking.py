@@ -48,7 +48,7 @@ def stack(parts: Sequence[Matrix], names: Sequence[str]) -> Source:
         origin.attrs[SHARED_NAMES] = 1
     paths = tuple(path for part in parts for path in part.paths)
     held = sum(part.held + unpacked_bytes(part.labels.coords) for part in parts)
-    coords = coords.assign_coords({name: origin})
+    coords, held = coords.assign_coords({name: origin}), held + origin.nbytes
     return Source(Stacked(stores), dims, coords, paths=paths, held=held, origins=pd.Index(origin.values, object))
 
 

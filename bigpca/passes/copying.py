@@ -41,7 +41,7 @@ def _copy_dense(matrix: Matrix, route: Route, engine: Engine) -> Store:
         boxes = list(sweep.grid.boxes())
         if isinstance(copy, Scratch):
             on_error.callback(copy.remove)
-            engine.check_seen([copy.folder.path])
+            engine.check_shared([copy.folder])
         else:
             boxes = route.tiler.touched(boxes, matrix.store)
         engine.fold(matrix.store, sweep, boxes, partial(_each, copy.write), "Reading")
@@ -64,7 +64,7 @@ def _stash(matrix: Matrix, route: Route, engine: Engine) -> Store:
 
     with ExitStack() as on_error, ExitStack() as afterwards:
         on_error.callback((shelf := Shelf(route.kept.bound - for_strips, packed)).remove)
-        engine.check_seen([shelf.folder.path] if shelf.folder else [])
+        engine.check_shared([shelf.folder])
         if route.turns:
             afterwards.callback((strips := Shelf(for_strips, unsorted)).remove)
             source = Turned(

@@ -18,6 +18,7 @@ from bigpca.sources import open_source
 from bigpca.sources.labelled import dataset_variables
 from bigpca.stores import Compressed, InMemory, Store
 from bigpca.stores.computed import portable
+from bigpca.stores.folders import Folder
 
 _COPIES_TO_SEND = 3  # In the graph, serialised, and on the scheduler.
 
@@ -114,10 +115,15 @@ def _open(session: Session, data: Any, taken: int, array: Any) -> Source:
     source = open_source(data, options, session.engine.resources.memory, taken)
     if not _is_local(source.store):
         session.engine.check_seen(source.paths)
+        session.engine.check_shared(own for own in vars(_values(source.store)).values() if isinstance(own, Folder))
     if session.options.checkpoint is not None and not session.forecast:
         session.tokens.append(source_token(source, is_path(data)))
     return source
 
 
 def _is_local(store: Store) -> bool:
-    return isinstance(store.data if isinstance(store, Compressed) else store, InMemory)
+    return isinstance(_values(store), InMemory)
+
+
+def _values(store: Store) -> Store:
+    return store.data if isinstance(store, Compressed) else store

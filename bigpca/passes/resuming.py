@@ -39,7 +39,7 @@ def source_token(source: Source, from_path: bool) -> str:
 
 def _content(store: Store) -> Any:
     if isinstance(store, Compressed):
-        return tokenize(store.indptr), _content(store.indices), _content(store.data)
+        return store.sparsity.major, tokenize(store.indptr), _content(store.indices), _content(store.data)
     if isinstance(store, Computed):
         return store.dask_arrays[0].name
     if isinstance(store, InMemory):
@@ -61,6 +61,7 @@ def open_checkpoint(matrix: Matrix, tokens: Sequence[str], steps: Sequence[Step]
     sides = (part for side in (matrix.observations, matrix.features) for part in side)
     labels = {str(name): tokenize(v.values) for name, v in matrix.labels.coords.variables.items()}
     asked = [options.recorded(), options.at_most, [(step.name, step.parameters()) for step in steps]]
+    asked += [options.transpose, options.observation_dim]  # Each input of a list is turned before it is stacked.
     identity = {
         "version": __version__,
         "data": digest(tokens),

@@ -8,6 +8,7 @@ import numpy as np
 
 from bigpca.engine import Resources
 from bigpca.matrix import Form, Matrix, label_bytes
+from bigpca.matrix.annotations import CATEGORIES
 from bigpca.matrix.view import is_packed_text
 from bigpca.solvers import Iteration, Method
 
@@ -19,6 +20,7 @@ _MOMENTS = 6 * 8  # Bytes for each feature: one task's moments.
 _STATISTICS = 13 * 8  # Those, and the weights, variances and so on that are worked out from them.
 _MAPS = 4 * 8  # For each cell of the result's grid: centre, scale, variance.
 _WRITING = 12 * MB  # A few chunks of scores on their way to the store.
+_STRING = 24  # Bytes for a label that is being encoded, besides its letters.
 _LABELS_WRITING = 1.5  # Encoded copies, as a multiple of the labels.
 
 
@@ -196,7 +198,12 @@ def _saving_bytes(matrix: Matrix) -> int:
     streamed = [dim for dim in coords.dims if is_packed_text(coords, dim)]
     numbers = {name: v.nbytes for name, v in coords.variables.items() if v.dtype.kind in "iuf"}
     encoded = int(_LABELS_WRITING * label_bytes(coords.drop_vars([*streamed, *numbers])))
-    return encoded + max(numbers.values(), default=0) + _WRITING * bool(streamed)
+    # A categorical shares its few strings, until it is spelled out for writing.
+    categorical = (
+        (v.size, np.atleast_1d(v.attrs[CATEGORIES])) for v in coords.variables.values() if CATEGORIES in v.attrs
+    )
+    spelled = [size * (_STRING + texts.itemsize // 4) for size, texts in categorical if texts.dtype.kind == "U"]
+    return encoded + max([0, *numbers.values(), *spelled]) + _WRITING * bool(streamed)
 
 
 def _score_bytes(matrix: Matrix, resources: Resources, count: int, scores: Scores) -> int:

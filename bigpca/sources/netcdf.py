@@ -1,45 +1,76 @@
 """netCDF 3 and 4 files."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
 import xarray as xr
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
+from bigpca.blocks import Array
 from bigpca.libraries import require
 from bigpca.matrix import Source
 from bigpca.sources import labelled
 from bigpca.sources.conventions import decode_labels, decoded
 from bigpca.sources.request import FILE_LIBRARY, Request
+from bigpca.stores import Box, Indexed
 from bigpca.stores.base import RAW_PACE
 
 SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 
 
+@dataclass(frozen=True)
+class _Variable:
+    """It opens its file for each read. Open files each keep a cache, and cannot be written to."""
+
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+    dtype: Any
+    chunked: bool
+
+    def __getitem__(self, box: Box) -> Array:
+        with NETCDF4_PYTHON_LOCK, _netcdf().Dataset(self.path) as file:  # The library is not safe for threads.
+            variable = file[self.name]
+            variable.set_auto_maskandscale(False)
+            if self.chunked:  # A box takes whole chunks, each once.
+                variable.set_var_chunk_cache(size=0)
+            return np.asarray(variable[box], self.dtype)
+
+
+def _netcdf() -> Any:
+    return require("netCDF4", "netcdf", "Reading netCDF")
+
+
 def open_path(path: Path, request: Request) -> Source:
-    netcdf = require("netCDF4", "netcdf", "Reading netCDF")
-    with netcdf.Dataset(path) as file:
+    with NETCDF4_PYTHON_LOCK, _netcdf().Dataset(path) as file:
         if file.data_model.startswith("NETCDF3"):
             _check_length(path, file)
         if request.array is None and not any(v.ndim > 1 for v in file.variables.values()):
             request = request._replace(array=request.choose(_variables(file), path))
     group, _, name = str(request.array or "").strip("/").rpartition("/")
-    raw = xr.open_dataset(path, engine="netcdf4", group=group or None, decode_cf=False, cache=False)
+    with xr.open_dataset(path, engine="netcdf4", group=group or None, decode_cf=False, cache=False) as raw:
+        return _source(path, group, raw, request._replace(array=name or None))
+
+
+def _source(path: Path, group: str, raw: xr.Dataset, request: Request) -> Source:
     for outer in PurePosixPath("/", group).parents:  # A group inherits the coordinates of those around it.
         with xr.open_dataset(path, engine="netcdf4", group=str(outer), decode_cf=False) as around:
             shared = [dim for dim in around.indexes if dim not in raw and raw.sizes.get(dim) == around.sizes[dim]]
             raw = raw.assign_coords({dim: around[dim].variable for dim in shared})
     dataset = decode_labels(raw)
-    chosen = labelled.choose_variable(dataset, request._replace(array=name or None), path)
+    chosen = labelled.choose_variable(dataset, request, path)
     stored, attrs = raw[chosen], dict(raw[chosen].attrs)
     # Where a file names no fill value, what was never written holds the library's default.
     # For bytes and unsigned integers, that is an ordinary value too.
     if stored.dtype.kind == "f" or (stored.dtype.kind == "i" and stored.dtype.itemsize > 1) or "scale_factor" in attrs:
         attrs.setdefault(
-            "_FillValue", netcdf.default_fillvals[stored.dtype.str[1:]] if stored.dtype.itemsize > 1 else None
+            "_FillValue", _netcdf().default_fillvals[stored.dtype.str[1:]] if stored.dtype.itemsize > 1 else None
         )
-    store = labelled.store_behind(stored, str(path))
-    store.pace = store.pace if stored.encoding.get("chunksizes") else RAW_PACE
+    chunk = stored.encoding.get("chunksizes")
+    store = Indexed(_Variable(path, f"{group}/{chosen}", stored.shape, stored.dtype, bool(chunk)), chunk, str(path))
+    store.pace = store.pace if chunk else RAW_PACE
     return replace(labelled.from_dataset(dataset, chosen, decoded(store, attrs)), library=FILE_LIBRARY)
 
 

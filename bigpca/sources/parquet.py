@@ -1,5 +1,6 @@
 """Parquet files. Each column of each row group is a chunk."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from bigpca.stores.base import reporting
 SUFFIXES = (".parquet", ".pq")
 _TEXT_CELL = 150  # Bytes.
 _READ_AT_ONCE = 2**20  # Values.
+_FOOTER = 12  # Bytes in memory for each of the footer's, which describes every chunk.
 
 
 def open_path(path: Path, request: Request) -> Source:
@@ -24,6 +26,8 @@ def open_path(path: Path, request: Request) -> Source:
     from pyarrow import parquet
 
     request.single(path)
+    footer = _FOOTER * _footer_size(path)
+    request.check_room(footer, f"Holding the layout of {path}", "write it again with fewer row groups")
     with path.open("rb") as stored, parquet.ParquetFile(stored) as file:
         schema, metadata = file.schema_arrow, file.metadata
         if len(set(schema.names)) < len(schema.names):
@@ -35,7 +39,7 @@ def open_path(path: Path, request: Request) -> Source:
         numbers = {f.name for f in schema if f.name not in codes and any(kind(f.type) for kind in kinds)}
         words = [name for name in schema.names if name not in index and name not in numbers]
         needed = _TEXT_CELL * metadata.num_rows * len(index + words)
-        request.check_room(needed, f"Holding the names and text of {path}", "store it with fewer such columns")
+        request.check_room(footer + needed, f"Holding the names and text of {path}", "store it with fewer such columns")
         labels = file.read(words + index).to_pandas()
     names = [name for name in schema.names if name not in index]
     rows = labels.index if len(labels) == metadata.num_rows else pd.RangeIndex(metadata.num_rows)
@@ -53,7 +57,16 @@ def open_path(path: Path, request: Request) -> Source:
     groups = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
     store = _RowGroups(path, metadata, groups, read, np.dtype(np.float32 if single else np.float64))
     rows = unique_names(rows, "The table", "row") if rows.dtype.kind == "O" and rows.nlevels == 1 else rows
-    return table_source(store, rows, pd.Index(names), others)
+    pa.default_memory_pool().release_unused()
+    return replace(table_source(store, rows, pd.Index(names), others), held=footer)
+
+
+def _footer_size(path: Path) -> int:
+    """Or zero, for a file that Arrow is going to refuse."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 8))
+        ending = file.read()
+    return int.from_bytes(ending[:4], "little") if ending[4:] == b"PAR1" else 0
 
 
 class _RowGroups(Store):
@@ -66,6 +79,7 @@ class _RowGroups(Store):
         self.numbers, self.grid = np.flatnonzero(groups), Grid.ragged([groups, [1] * len(names)])
 
     def read(self, box: Box) -> Array:
+        import pyarrow as pa
         from pyarrow import parquet
 
         groups = [int(self.numbers[part.key[0]]) for part in self.grid.overlaps((box[0], slice(0, 1)))]
@@ -78,6 +92,8 @@ class _RowGroups(Store):
                 table = file.read_row_groups(groups, list(wanted), use_threads=False)
                 for name, at in wanted.items():
                     values[:, at] = table[name].cast("float64", safe=False).to_numpy()
+                del table
+        pa.default_memory_pool().release_unused()  # Or Arrow keeps it for a thread that may not come again.
         return values
 
     def footprint(self, slab: tuple[int, ...]) -> int:
