@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bigpca
 from bigpca import BigPCAError, analysis, plot
+from bigpca.sources import netcdf
 from tests.oracle import variances
 from tests.test_survival import workers
 
@@ -117,6 +118,15 @@ def test_many_packed_files_along_time(calendar, array, climate, tmp_path, run):
     assert_allclose(result.explained_variance, variances(side_by_side(climate, array))[:4], rtol=1e-3)
     assert result.indexes["time"].equals(time) and result.source[9].item().endswith("feb.nc")
     assert_allclose(bigpca.project(result, ["mar.nc", "jan.nc"])[:6], result.scores[18:], atol=1e-6)
+
+
+def test_a_task_opens_a_netcdf_file_once(rng, tmp_path, monkeypatch, tiny_tiles):
+    xr.DataArray(x := rng.normal(size=(4000, 6)), name="x").to_netcdf(path := tmp_path / "x.nc")
+    opened, read, opener, reader = [], [], netcdf._open, netcdf._Variable.__getitem__
+    monkeypatch.setattr(netcdf, "_open", lambda path: opened.append(path) or opener(path))
+    monkeypatch.setattr(netcdf._Variable, "__getitem__", lambda self, box: read.append(box) or reader(self, box))
+    assert_allclose(bigpca.moments(path)["mean"], x.mean(axis=0))
+    assert len(opened) < len(read) / 4
 
 
 def test_files_on_other_grids_or_calendars_are_refused(climate):

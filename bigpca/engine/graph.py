@@ -20,6 +20,7 @@ from bigpca.errors import BigPCAError
 from bigpca.libraries import da
 from bigpca.stores import Box, Grid, Slab, Store, extent
 from bigpca.stores.grid import runs
+from bigpca.stores.handles import reusing_files
 
 Graph = dict[Hashable, Any]
 
@@ -48,7 +49,12 @@ class Work(NamedTuple):
 
     def __call__(self, store: Store, boxes: Iterable[Box]) -> Any:
         # Overflow is found afterwards, from the summaries, and reported once.
-        with nullcontext() if self.alone else one_blas_thread(), reusing_buffers(), np.errstate(all="ignore"):
+        with (
+            nullcontext() if self.alone else one_blas_thread(),
+            reusing_buffers(),
+            np.errstate(all="ignore"),
+            reusing_files(),
+        ):
             return self.function(self._slabs(store, boxes))
 
     def _slabs(self, store: Store, boxes: Iterable[Box]) -> Iterator[Slab]:

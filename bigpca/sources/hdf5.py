@@ -23,6 +23,7 @@ from bigpca.sources.request import FILE_LIBRARY, Request
 from bigpca.stores import Box, Grid, Indexed, Store, extent
 from bigpca.stores.base import RAW_PACE
 from bigpca.stores.grid import within
+from bigpca.stores.handles import reopened
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".h5ad")
 _GZIP, _SHUFFLE = 1, 2  # HDF5's numbers for these filters.
@@ -31,7 +32,7 @@ _CACHE = 2**23  # HDF5's own chunk cache.
 
 
 class _Dataset:
-    """A dataset that opens its file for each read, because open handles cannot be sent to workers."""
+    """A dataset that opens its file in each task, because open handles cannot be sent to workers."""
 
     def __init__(self, path: Path, dataset: Any) -> None:
         self.path, self.name, self.shape, self.dtype = path, dataset.name, dataset.shape, dataset.dtype
@@ -43,7 +44,7 @@ class _Dataset:
         self.inflate, self.shuffled = large and plain and filters in ([_GZIP], [_SHUFFLE, _GZIP]), _SHUFFLE in filters
 
     def __getitem__(self, box: Box) -> Array:
-        with _open(self.path) as file:
+        with reopened(_open, self.path) as file:
             dataset = file[self.name]
             if not self.inflate:
                 return dataset[box]

@@ -1,5 +1,7 @@
 """netCDF 3 and 4 files."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -16,13 +18,14 @@ from bigpca.sources.conventions import decode_labels, decoded
 from bigpca.sources.request import FILE_LIBRARY, Request
 from bigpca.stores import Box, Indexed
 from bigpca.stores.base import RAW_PACE
+from bigpca.stores.handles import reopened
 
 SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 
 
 @dataclass(frozen=True)
 class _Variable:
-    """It opens its file for each read. Open files each keep a cache, and cannot be written to."""
+    """It opens its file in each task. Open files each keep a cache, and cannot be written to."""
 
     path: Path
     name: str
@@ -31,7 +34,7 @@ class _Variable:
     chunked: bool
 
     def __getitem__(self, box: Box) -> Array:
-        with NETCDF4_PYTHON_LOCK, _netcdf().Dataset(self.path) as file:  # The library is not safe for threads.
+        with reopened(_open, self.path) as file, NETCDF4_PYTHON_LOCK:
             variable = file[self.name]
             variable.set_auto_maskandscale(False)
             if self.chunked:  # A box takes whole chunks, each once.
@@ -43,8 +46,20 @@ def _netcdf() -> Any:
     return require("netCDF4", "netcdf", "Reading netCDF")
 
 
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    """The library is not safe for threads, so every call of it takes xarray's lock."""
+    with NETCDF4_PYTHON_LOCK:
+        file = _netcdf().Dataset(path)
+    try:
+        yield file
+    finally:
+        with NETCDF4_PYTHON_LOCK:
+            file.close()
+
+
 def open_path(path: Path, request: Request) -> Source:
-    with NETCDF4_PYTHON_LOCK, _netcdf().Dataset(path) as file:
+    with _open(path) as file, NETCDF4_PYTHON_LOCK:
         if file.data_model.startswith("NETCDF3"):
             _check_length(path, file)
         if request.array is None and not any(v.ndim > 1 for v in file.variables.values()):
