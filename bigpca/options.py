@@ -56,7 +56,7 @@ class Options:
     at_most: int | None = None  # Bounds "all components", for the command line's default.
     fitted_array: Any = None  # Unless told, `project` reads the same matrix of an AnnData as the fit did.
     fitted_dims: Any = ()  # Unless told, `project` takes the same dimensions as observations, if the data has them.
-    fitted_features: Any = None  # Their names, by which `project` tells which way round each table of a list is.
+    fitted_features: Any = None  # A DataArray over them, by which `project` tells new data's observations.
     lazy: bool = False  # Projected scores are left lazy, for the estimator's Dask input.
     keeps_summary: bool = False  # A small factor is kept with the solution, for `partial_fit` to go on from.
     samples_are_fewer: bool = False  # Unless told, a table's shorter side is its observations; for `--recipe bulk`.

@@ -65,13 +65,13 @@ def _opened(session: Session, batch: Any, so_far: Running | None) -> Matrix:
         return open_matrix(session, batch)
     source, every = open_data(session, batch), np.arange(so_far.features.size)
     compare_units(so_far.units, session.units)
-    refusal = BigPCAError("The batch has other features than the first, or in another order. Give the same.")
     try:
         axis, places = match(so_far.features, 0, source, source.fixed_axis, every >= 0, "raise")
     except BigPCAError as error:
-        raise refusal from error
+        cause = str(error).partition(". ")[0]
+        raise BigPCAError(f"The batch has other features than the first. {cause}. Give the same.") from error
     if not np.array_equal(places[places >= 0], every):
-        raise refusal
+        raise BigPCAError("The batch has the first one's features in another order. Give the same.")
     return annotated_matrix(session, source, axis, None, places >= 0)
 
 

@@ -1,6 +1,7 @@
 """Labels keep their meaning through lists of inputs, batches, steps and projection."""
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -84,7 +85,7 @@ def test_maps_are_observations_whatever_tells_them_apart(field):
         assert_variances(bigpca.pca(parts, 2), field)
     with pytest.raises(BigPCAError, match="not on the grid"):
         bigpca.pca([maps[0][1:], *maps[1:]], 2)
-    with pytest.warns(BigPCAWarning, match="same 'station'.*observation_dim='time'"):
+    with pytest.warns(BigPCAWarning, match=r"along 'station'.*observation_dim='time'"):
         bigpca.pca([one.rename(lat="station") for one in maps], 2)
 
 
@@ -227,3 +228,18 @@ def test_turned_tables_are_projected_as_a_list_and_named_as_their_pattern_is(tmp
     result = bigpca.pca("lane*.csv", 2, transpose=True, metadata=sheet)
     assert_array_equal(result.site, list("xxxxyyyy"))
     assert_allclose(bigpca.project(result, "lane*.csv"), result.scores)
+
+
+def test_guesses_leave_ordinary_inputs_alone(field, rng, tmp_path):
+    spectra = [pd.DataFrame(rng.normal(size=(30, 4)), columns=range(10, 14)) for _ in range(2)]
+    with pytest.warns(BigPCAWarning, match="lacks 1 of"):
+        scores = bigpca.project(bigpca.pca(spectra, 2), [table.iloc[:, 1:] for table in spectra], absent="mean")
+    assert scores.shape == (60, 2)
+    casts = [xr.DataArray(rng.normal(size=(n, 3)), {"station": n}, ("depth", "kind"), name=f"cast {n}") for n in (8, 9)]
+    assert bigpca.pca(casts, 2).scores.shape == (17, 2)
+    members = xr.concat([field[3], field[3] ** 2], "member", coords="minimal", compat="equals")
+    assert bigpca.project(bigpca.pca(field, 2), members).sizes == {"member": 2, "component": 2}
+    assert bigpca.pca([field[:9].assign_attrs(units=1), field[9:].assign_attrs(units=1.0)], 2).input_units == '["1"]'
+    with h5py.File(path := tmp_path / "x.h5", "w") as file:
+        file.create_dataset("x", data=counts(9, 4)).attrs["units"] = np.bytes_("°C".encode("latin-1"))
+    assert_pca(bigpca.pca(path, 2), counts(9, 4))

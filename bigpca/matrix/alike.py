@@ -9,7 +9,7 @@ import xarray as xr
 
 from bigpca.errors import BigPCAError, listing, warn
 from bigpca.matrix.annotations import as_series
-from bigpca.matrix.arrange import Source
+from bigpca.matrix.arrange import Source, units_of
 
 TIMES = pd.DatetimeIndex | xr.CFTimeIndex
 _SPATIAL = re.compile(r"(r|n|grid_|nav_)?(lat|lon)(itude|gitude)?|[xyz]|p?lev(el)?|depth|height|south_north", re.I)
@@ -18,38 +18,41 @@ _SPATIAL = re.compile(r"(r|n|grid_|nav_)?(lat|lon)(itude|gitude)?|[xyz]|p?lev(el
 def check_alike(parts: Sequence[Source], indexes: Sequence[pd.Index | None]) -> None:
     """``indexes`` are those of the parts' observations."""
     for same in zip(*(part.quantities for part in parts), strict=False):
-        names, units = (sorted({str(q[at]) for q in same if q[at] is not None}) for at in (0, 1))
+        names, units = sorted({str(name) for name, _ in same if name is not None}), units_of(same)
         if len(units) > 1:
             raise BigPCAError(f"The inputs have different units: {listing(units)}. Convert them, and spell them alike.")
-        if len(names) > 1:
+        if len(names) > 1 and len(parts[0].dims) > 2:  # A table's name is more often that of its batch.
             warn(f"The inputs hold {listing(names)}, which were stacked as one variable. Check the list.")
     if times := [index for index in indexes if isinstance(index, TIMES)]:
         if len({getattr(index, "calendar", None) for index in times}) > 1:
             raise BigPCAError(f"The inputs have different calendars for {times[0].name!r}. Convert them to one.")
         joined = times[0].unique().append([index.unique() for index in times[1:]])
-        if not joined.is_unique:
+        if not joined.is_unique and parts[0].names:
             warn(f"The inputs overlap in time, first at {joined[joined.duplicated()][0]}. Each copy is an observation.")
 
 
 def stepping_scalar(parts: Sequence[Source]) -> list[Any]:
-    """The name of the scalar coordinate that tells maps apart, if the inputs are maps and have one."""
+    """The name of the scalar time that tells maps apart, if the inputs are such. Where they may be, it warns."""
     first, dim = parts[0], parts[0].dims[0]
     dated = any(isinstance(index, TIMES) for index in first.coords.indexes.values())
     if dated or "time" in first.dims or not all(part.names for part in parts):
         return []
     uneven = uneven_scalars([part.coords for part in parts])
     shared = [name for name in uneven if all(name in part.coords and not part.coords[name].ndim for part in parts)]
-    dates = [name for name in shared if isinstance(first.coords[name].expand_dims("_").to_index(), TIMES)]
-    best = sorted(shared, key=lambda name: (name != "time", name not in dates))[:1]
-    if _is_spatial(first.coords, dim):
-        return best
+    times = sorted((name for name in shared if _is_time(first.coords[name])), key=lambda name: name != "time")
+    maps = _is_spatial(first.coords, dim) and sum(_is_spatial(first.coords, other) for other in first.dims) > 1
+    if maps and times:
+        return times[:1]
     labels = [part.coords.indexes.get(dim) for part in parts]
-    if dates and all(index is not None and index.equals(labels[0]) for index in labels):
-        warn(
-            f"The inputs have the same {dim!r}, and were stacked along it. "
-            f"If each is one observation, set observation_dim={best[0]!r}."
-        )
+    if (maps and shared) or (times and all(index is not None and index.equals(labels[0]) for index in labels)):
+        name = (times or shared)[0]
+        warn(f"The inputs were stacked along {dim!r}. If each is one observation, set observation_dim={name!r}.")
     return []
+
+
+def _is_time(scalar: xr.DataArray) -> bool:
+    marked = scalar.name in ("time", "year") or str(scalar.attrs.get("units")) in ("days", "hours", "minutes")
+    return marked or isinstance(scalar.expand_dims("_").to_index(), TIMES | pd.TimedeltaIndex)
 
 
 def _is_spatial(coords: xr.Dataset, dim: str) -> bool:

@@ -1,6 +1,6 @@
 """Turn an opened array into a matrix: pick the observations' axis, take the subsets, name the dimensions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
@@ -45,10 +45,6 @@ class Source:
     def dims(self) -> tuple[str, ...]:
         return self.names or tuple(f"axis_{axis}" for axis in range(len(self.store.shape)))
 
-    @property
-    def units(self) -> list[str]:
-        return sorted({str(units) for _, units in self.quantities if units is not None})
-
     def observation_axis(self, observation_dim: Any, transpose: bool | None) -> int:
         ndim = len(self.dims)
         if transpose and self.usual_axis == 0:
@@ -68,6 +64,17 @@ class Source:
             f"observation_dim={observation_dim!r} is not one dimension of the data. "
             f"Give {names}an axis number from 0 to {ndim - 1}."
         )
+
+
+def units_of(quantities: Iterable[tuple[Any, Any]]) -> list[str]:
+    """Their different units, as text. A file may hold bytes or a number there."""
+
+    def text(units: Any) -> str:
+        if isinstance(units, bytes):
+            return units.decode(errors="replace")
+        return f"{units:g}" if isinstance(units, int | float | np.number) else str(units)
+
+    return sorted({text(units).strip() for _, units in quantities if units is not None} - {""})
 
 
 def arrange(source: Source, axis: int, observations: Any = None, features: Any = None) -> Matrix:

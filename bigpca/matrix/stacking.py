@@ -92,9 +92,10 @@ def _shared_features(parts: Sequence[Labels], names: Sequence[str]) -> list[Arra
 def _check_order(parts: Sequence[Labels], names: Sequence[str]) -> None:
     """Where features are paired by position, any other coordinate that two inputs have must bear that out."""
     firsts: dict[Any, tuple[str, Array]] = {}
-    for labels, name in zip(parts, names, strict=True):
+    indexed = [set(labels.feature_sizes) <= set(labels.coords.indexes) for labels in parts]
+    for has_index, labels, name in sorted(zip(indexed, parts, names, strict=True), key=lambda entry: entry[0]):
         for key, variable in labels.coords.variables.items():
-            if variable.dims == tuple(labels.feature_sizes):
+            if variable.dims == tuple(labels.feature_sizes) and (key in firsts or not has_index):
                 first, values = firsts.setdefault(key, (name, variable.values))
                 if not same_labels(values, variable.values):
                     raise BigPCAError(

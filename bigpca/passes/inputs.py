@@ -64,8 +64,11 @@ def with_observations(session: Session, sources: list[Source], inputs: int) -> l
     names = [*told] if isinstance(told, list | tuple) else [told]
     if not names and not options.transpose and inputs > 1:
         names = [max(sources, key=lambda source: len(source.dims)).dims[0], *stepping_scalar(sources)]
-    if options.observation_dim is None and inputs == 1 and set(names) & set(sources[0].dims):
-        return sources  # One member of a fitted ensemble has observations enough.
+    if options.observation_dim is None and (fitted := options.fitted_features) is not None:
+        # One member of a fitted ensemble has observations enough, and so have several members at one time.
+        spare = len(sources) == inputs and all(len(source.dims) > fitted.ndim for source in sources)
+        if (inputs == 1 and set(names) & set(sources[0].dims)) or (spare and len(names) == 1):
+            return sources
     for name in names[::-1]:
         scalar = (source.names and name in source.coords.coords and not source.coords[name].ndim for source in sources)
         sources = [
@@ -98,15 +101,21 @@ def axis_of(session: Session, source: Source) -> int:
     told = options.transpose or options.observation_dim is not None
     if not told and (fitted := [dim for dim in options.fitted_dims if dim in (source.names or ())]):
         return source.dims.index("time" if "time" in fitted else fitted[0])
-    if not told and options.fitted_features is not None and len(shape) == 2 and source.usual_axis is None:
-        sides = (source.coords.indexes.get(dim, pd.Index([])).to_flat_index() for dim in source.dims)
-        in_rows, in_columns = (side.isin(options.fitted_features).sum() for side in sides)
-        return int(in_rows > in_columns)
+    if not told and source.usual_axis is None and _is_turned(source, options.fitted_features):
+        return 1
     if options.samples_are_fewer and source.is_table and source.usual_axis is None and not told:
         if shape[0] > shape[1] and not session.forecast:
             warn(f"The {shape[1]:,} columns were taken as the samples. If the rows are, set observation_dim=0.")
         return int(shape[0] > shape[1])
     return source.observation_axis(options.observation_dim, options.transpose)
+
+
+def _is_turned(source: Source, fitted: xr.DataArray | None) -> bool:
+    """Whether a table has some of the fitted features as the names of its rows, and none as columns."""
+    if fitted is None or len(source.dims) != 2 or (names := fitted.indexes.get(fitted.dims[0])) is None:
+        return False
+    rows, columns = (source.coords.indexes.get(dim, pd.RangeIndex(0)).to_flat_index() for dim in source.dims)
+    return not isinstance(rows, pd.RangeIndex) and rows.isin(names).any() and not columns.isin(names).any()
 
 
 def _open(session: Session, data: Any, taken: int, array: Any) -> Source:

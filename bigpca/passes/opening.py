@@ -5,6 +5,7 @@ from typing import Any
 
 from bigpca.blocks.compiling import load_compiler
 from bigpca.matrix import Matrix, Source, arrange
+from bigpca.matrix.arrange import units_of
 from bigpca.matrix.fields import stack_observations
 from bigpca.matrix.weights import checked_weights, with_weights
 from bigpca.passes.holes import checked_for_holes
@@ -29,7 +30,7 @@ def open_data(session: Session, data: Any) -> Source:
     # A budget loads it anyway, so that a trial on a few rows leaves the real call nothing to load.
     if not (source.is_table or session.forecast) or session.options.memory is not None:
         load_compiler()
-    session.units, dims = source.units, session.options.observation_dim
+    session.units, dims = units_of(source.quantities), session.options.observation_dim
     if dims is None and set(fitted := session.options.fitted_dims) < set(source.names or ()):
         dims = fitted
     if isinstance(dims, list | tuple) and len(dims) > 1:

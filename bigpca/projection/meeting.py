@@ -67,7 +67,7 @@ def meeting(
         raise TypeError("features= is not an argument here: the result says which features are read.")
     replay = stored_steps(result) or Replay([], result.center, np.arange(result.center.size))
     needed = needed_features(replay, result.center.values.ravel())
-    options = replace(options, fitted_features=replay.inputs.indexes.get(replay.inputs.dims[0]))
+    options = replace(options, fitted_features=replay.inputs)
     with without_secrets(options.storage_options), Session(options) as session:
         source = open_data(session, _with_observation_dim(data, result))
         compare_units(json.loads(result.attrs.get(UNITS, "[]")), session.units)

@@ -84,12 +84,12 @@ def open_path(path: Path, request: Request) -> Source:
         if name and name in file and annotated.is_sparse_group(nodes.setdefault(name, file[name])):
             return Source(annotated.sparse_store(file[name], store, path), library=FILE_LIBRARY)
         dataset = nodes[request.choose({name: node for name, node in nodes.items() if hasattr(node, "ndim")}, path)]
-        names, units = tuple(dim.label for dim in dataset.dims), dataset.attrs.get("units")
+        names = tuple(dim.label for dim in dataset.dims)
         source = Source(
             decoded(store(dataset), dataset.attrs),
             names if all(names) and len(set(names)) == len(names) else None,
             library=FILE_LIBRARY,
-            quantities=((None, units.decode() if isinstance(units, bytes) else units),),
+            quantities=((None, dataset.attrs.get("units")),),
         )
         for name, dim, length in zip(source.dims, dataset.dims, dataset.shape, strict=True):
             if len(dim) and (scale := dim[0]).shape == (length,):

@@ -82,7 +82,9 @@ def check_names(array: zarr.Array[Any], request: Request) -> None:
     lost = np.zeros(array.size, bool)
     for span in absent.values():
         lost[span] = True
-    if array.dtype.kind not in "biufMm" or not _may_be_meant(pd.Index(np.asarray(array[...])), lost):
+    if array.dtype.kind not in "biufMm" or not _may_be_meant(
+        pd.Index(np.asarray(array[...], array.dtype.newbyteorder("="))), lost
+    ):
         raise BigPCAError(
             f"{store_name(array)} lacks chunk {next(iter(absent))}, and so {counted(int(lost.sum()), 'label')}. "
             "Copy or write the store again or, if the fill value is meant there, set allow_holes=True."
