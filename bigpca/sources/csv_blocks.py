@@ -99,9 +99,10 @@ def _parse(piece: bytes, layout: Layout, text: Collection[int]) -> Block:
                 csv.ConvertOptions(column_types=types, null_values=GAPS, decimal_point=layout.decimal),
                 pa.system_memory_pool(),
             )
-            values = np.empty((len(table), layout.width), order="F")
-            for column, cells in enumerate(table.columns):
-                values[:, column] = np.nan if column in text else cells.to_numpy()
+            gaps = pa.nulls(len(table), pa.float64())
+            numbers = [gaps if column in text else cells.combine_chunks() for column, cells in enumerate(table.columns)]
+            batch = pa.record_batch(numbers, names)
+            values = batch.to_tensor(null_to_nan=True, row_major=False, memory_pool=pa.system_memory_pool()).to_numpy()
             return Block(
                 values, {column: _tidied(pd.Series(table[column].to_numpy(), dtype=object)) for column in text}
             )
