@@ -108,7 +108,7 @@ def _observations(parts: Sequence[Matrix], dim: str) -> dict[str, Any]:
     """Each annotation that any part has, with gaps for the others."""
     sides = [(part.labels.coords, part.labels.observation_dim, part.shape[0]) for part in parts]
     along = [name for coords, own, _ in sides for name, v in coords.variables.items() if v.dims == (own,) != (name,)]
-    columns = joined_columns(sides, [*along, *uneven_scalars([coords for coords, *_ in sides])])
+    columns = joined_columns(sides, [*dict.fromkeys(along), *uneven_scalars([coords for coords, *_ in sides])])
     if not any(own in coords.variables for coords, own, _ in sides):
         return columns
     names = (as_series(c.variables[own]) if own in c else pd.Series(range(n)).astype(str) for c, own, n in sides)
