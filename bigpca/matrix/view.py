@@ -104,10 +104,6 @@ class Labels:
     coords: xr.Dataset
     cells: Array | None = None
 
-    @property
-    def nbytes(self) -> int:
-        return label_bytes(self.coords)
-
     def narrowed(self, observations: Array | None, features: Array | None) -> Self:
         """The labels of a subset, by masks."""
         labels = self

@@ -63,7 +63,7 @@ def observation_weights(coords: Any) -> Array:
 
 def efficiency(weights: Array) -> float:
     """The share of some observations that is left when their unequal weights are allowed for (Kish)."""
-    return float(np.nanmean(weights) ** 2 / np.nanmean(weights**2)) if len(weights) else 1.0
+    return float(np.nanmean(weights) ** 2 / np.nanmean(weights**2))
 
 
 def feature_weights(labels: Labels) -> Array:
